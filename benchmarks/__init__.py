@@ -1,0 +1,1 @@
+"""Timing scripts, and the PyTorch baselines that jaxppo is measured against."""

@@ -1,0 +1,140 @@
+"""Stable-Baselines3's PPO, as it comes, on the same environments as the other baselines."""
+
+import math
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.utils import ConstantSchedule
+from stable_baselines3.common.vec_env import VecEnv
+
+from benchmarks.recipe import Iteration, Recipe, VectorEnv
+
+NATURE_CONV_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+
+
+class Adapter(VecEnv):
+    """A VectorEnv as a VecEnv, which keeps the time spent in it and the scores.
+
+    Stable-Baselines3 expects a reset within the step that ends an episode, and cannot mask a
+    row. So it learns from the reset step too, as an idle first step of the next episode.
+    """
+
+    def __init__(self, env: VectorEnv) -> None:
+        pixels = spaces.Box(0, 255, env.observation_shape, np.uint8)
+        super().__init__(env.num_envs, pixels, spaces.Discrete(env.num_actions))
+        self.env = env
+        self.seconds = 0.0
+        self.scores: list[float] = []
+
+    def reset(self) -> np.ndarray:
+        return self.env.reset()
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self.actions = actions
+
+    def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+        start = perf_counter()
+        obs, reward, terminated, truncated, scores = self.env.step(self.actions)
+        self.seconds += perf_counter() - start
+        self.scores.extend(scores)
+        infos = [
+            {"TimeLimit.truncated": True, "terminal_observation": obs[i]} if cut_short else {}
+            for i, cut_short in enumerate(truncated & ~terminated)
+        ]
+        # A copy, because the bootstrap value is added to the reward in place.
+        return obs, reward.astype(np.float32), terminated | truncated, infos
+
+    def close(self) -> None:
+        pass
+
+    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        if attr_name != "render_mode":
+            raise AttributeError(attr_name)
+        return [None] * self.num_envs
+
+    def set_attr(self, *args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError
+
+    def env_method(self, *args: Any, **kwargs: Any) -> list[Any]:
+        raise NotImplementedError
+
+    def env_is_wrapped(self, *args: Any, **kwargs: Any) -> list[bool]:
+        return [False] * self.num_envs
+
+
+class RolloutClock(BaseCallback):
+    """Notes when acting gives way to learning."""
+
+    ended = 0.0
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_rollout_end(self) -> None:
+        self.ended = perf_counter()
+
+
+def make_model(adapter: Adapter, recipe: Recipe, seed: int, device: str) -> PPO:
+    is_nature_cnn = (
+        recipe.conv_layers == NATURE_CONV_LAYERS
+        and len(recipe.hidden_sizes) == 1
+        and not recipe.layer_norm
+        and recipe.pixel_centre == 0
+        and math.isclose(recipe.pixel_scale, 1 / 255, rel_tol=1e-6)
+        and recipe.distribution == "categorical"
+    )
+    if not is_nature_cnn:
+        raise ValueError(f"Only a categorical Nature CNN on pixels / 255 is supported: {recipe}")
+    if adapter.num_envs != recipe.num_envs:
+        raise ValueError(f"The recipe needs {recipe.num_envs} environments, not {adapter.num_envs}")
+    model = PPO(
+        "CnnPolicy",
+        adapter,
+        learning_rate=recipe.learning_rate,
+        n_steps=recipe.num_steps,
+        batch_size=recipe.minibatch_size,
+        n_epochs=recipe.update_epochs,
+        gamma=recipe.gamma,
+        gae_lambda=recipe.gae_lambda,
+        clip_range=recipe.clip_coef,
+        # Its clipped value loss is the clipped error alone, not the larger of the two.
+        clip_range_vf=recipe.clip_coef if recipe.clip_vloss else None,
+        ent_coef=recipe.ent_coef,
+        vf_coef=0.5 * recipe.vf_coef,  # Its squared error has no factor of a half.
+        max_grad_norm=recipe.max_grad_norm,
+        policy_kwargs={"features_extractor_kwargs": {"features_dim": recipe.hidden_sizes[0]}},
+        seed=seed,
+        device=device,
+    )
+    model.set_logger(Logger(folder=None, output_formats=[]))
+    return model
+
+
+def train(
+    env: VectorEnv, recipe: Recipe, *, seed: int, device: str, iterations: int
+) -> list[Iteration]:
+    """Run the first `iterations` of the recipe. GAE counts as acting, where the library does it."""
+    adapter, clock = Adapter(env), RolloutClock()
+    model = make_model(adapter, recipe, seed, device)
+    results = []
+    for _ in range(iterations):
+        adapter.seconds, adapter.scores = 0.0, []
+        model.lr_schedule = ConstantSchedule(recipe.learning_rate_at(model.num_timesteps))
+        start = perf_counter()
+        model.learn(recipe.batch_size, clock, log_interval=None, reset_num_timesteps=False)
+        if model.device.type == "cuda":
+            torch.cuda.synchronize()
+        update_seconds = perf_counter() - clock.ended
+        act_seconds = clock.ended - start - adapter.seconds
+        results.append(
+            Iteration(
+                recipe.batch_size, adapter.seconds, act_seconds, update_seconds, adapter.scores
+            )
+        )
+    return results

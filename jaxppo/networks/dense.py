@@ -1,9 +1,68 @@
 """A dense layer with low-precision operands and float32 sums."""
 
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.typing import DTypeLike
+
+# For `jax.jit`. Results do not depend on them; `benchmarks/convolution.py` shows what they save.
+CPU_COMPILER_OPTIONS: dict[str, int | str] = {
+    "xla_cpu_prefer_vector_width": 512,
+    # jax 0.10 otherwise drops optimization barriers before it fuses loops.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+}
+
+
+def to_bits(x: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """Round to `dtype` and view as integers.
+
+    XLA's CPU backend widens bfloat16 to float32 even to copy it, but moves integers as they are.
+    """
+    return x.astype(dtype).view(f"uint{8 * jnp.dtype(dtype).itemsize}")
+
+
+def product(a: jax.Array, b: jax.Array, axis: int = 0) -> jax.Array:
+    """`a @ b`, or `a @ b.T` for `axis=1`, summed in float32. Both run near a CPU's peak."""
+    return jnp.tensordot(a, b, (1, axis), preferred_element_type=jnp.float32)
+
+
+def transposed(x: jax.Array) -> jax.Array:
+    """Swap the last two axes, and on a CPU move the data too.
+
+    Left to itself XLA folds a transpose into its consumer, and a product whose left operand is
+    transposed runs up to ten times slower. A flat array has only one layout.
+    """
+    x = x.swapaxes(-1, -2)
+    if jax.default_backend() != "cpu":
+        return x
+    return lax.optimization_barrier(x.reshape(-1)).reshape(x.shape)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _matmul(dtype: DTypeLike, x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return _matmul_forward(dtype, x, kernel)[0]
+
+
+def _matmul_forward(
+    dtype: DTypeLike, x: jax.Array, kernel: jax.Array
+) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    kernel = kernel.astype(dtype)
+    return product(x.astype(dtype), kernel), (x, kernel)
+
+
+def _matmul_backward(
+    dtype: DTypeLike, saved: tuple[jax.Array, jax.Array], grad: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    # Autodiff would multiply in float32 and then round the results to `dtype`: the worst of both.
+    x, kernel = saved
+    grad = grad.astype(dtype)
+    return product(grad, kernel, axis=1), product(transposed(to_bits(x, dtype)).view(dtype), grad)
+
+
+_matmul.defvjp(_matmul_forward, _matmul_backward)
 
 
 class Dense(nn.Module):
@@ -18,5 +77,5 @@ class Dense(nn.Module):
         shape = (x.shape[-1], self.features)
         kernel = self.param("kernel", nn.initializers.orthogonal(self.gain), shape)
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        x, kernel = x.astype(self.dtype), kernel.astype(self.dtype)
-        return jnp.matmul(x, kernel, preferred_element_type=jnp.float32) + bias
+        y = _matmul(self.dtype, x.reshape(-1, shape[0]).astype(jnp.float32), kernel) + bias
+        return y.reshape(*x.shape[:-1], self.features)

@@ -1,0 +1,116 @@
+"""Time one training minibatch of a convolutional network: gradient, clipping and Adam.
+
+Run `python -m benchmarks.convolution`. It compares `ConvStack` and `Dense` with plain Flax, whose
+convolution on a CPU is far slower inside `lax.scan` than outside.
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.typing import DTypeLike
+
+from jaxppo.networks.conv import ConvStack
+from jaxppo.networks.dense import CPU_COMPILER_OPTIONS, Dense
+
+
+class Shape(NamedTuple):
+    picture: tuple[int, int, int]
+    layers: tuple[tuple[int, int, int], ...]
+    hidden: int
+
+
+SHAPES = {
+    "nature": Shape((4, 84, 84), ((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),
+    "small": Shape((4, 42, 42), ((16, 6, 3), (32, 4, 2)), 256),
+    "colour": Shape((3, 48, 48), ((16, 4, 4), (32, 3, 2)), 256),
+}
+OUTPUTS = 7
+
+
+class Ours(nn.Module):
+    shape: Shape
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, pictures: jax.Array) -> jax.Array:
+        x = ConvStack(self.shape.layers, self.dtype)(pictures)
+        return Dense(OUTPUTS)(nn.relu(Dense(self.shape.hidden, self.dtype)(x)))
+
+
+class Plain(nn.Module):
+    shape: Shape
+
+    @nn.compact
+    def __call__(self, pictures: jax.Array) -> jax.Array:
+        x = pictures.transpose(0, 2, 3, 1) / 255
+        for channels, size, stride in self.shape.layers:
+            x = nn.relu(nn.Conv(channels, (size, size), stride, "VALID")(x))
+        return nn.Dense(OUTPUTS)(nn.relu(nn.Dense(self.shape.hidden)(x.reshape(len(x), -1))))
+
+
+def trainer(network: nn.Module, scan: bool) -> tuple[Callable, Callable]:
+    """Functions that make a training state, and that train it on a stack of minibatches."""
+    optimizer = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(1e-5))
+
+    def init(pictures: jax.Array) -> Any:
+        params = network.init(jax.random.key(0), pictures)
+        return params, optimizer.init(params)
+
+    def step(state: Any, pictures: jax.Array) -> tuple[Any, None]:
+        params, moments = state
+        grads = jax.grad(lambda p: jnp.square(jnp.subtract(network.apply(p, pictures), 1)).mean())
+        updates, moments = optimizer.update(grads(params), moments)
+        return (optax.apply_updates(params, updates), moments), None
+
+    def train(state: Any, minibatches: jax.Array) -> Any:
+        return jax.lax.scan(step, state, minibatches, unroll=1 if scan else True)[0]
+
+    return init, train
+
+
+def milliseconds(network: nn.Module, minibatches: jax.Array, scan: bool, options: dict) -> float:
+    """The median time per minibatch, over about two seconds after a warm-up."""
+    init, train = trainer(network, scan)
+    train = jax.jit(train, donate_argnums=0, compiler_options=options)
+    state = jax.block_until_ready(train(jax.jit(init)(minibatches[0]), minibatches))
+    seconds: list[float] = []
+    while sum(seconds) < 2:
+        start = time.perf_counter()
+        state = jax.block_until_ready(train(state, minibatches))
+        seconds.append(time.perf_counter() - start)
+    return 1000 * statistics.median(seconds) / len(minibatches)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--network", choices=SHAPES, default="nature")
+    parser.add_argument("--batch", type=int, default=256, help="pictures in a minibatch")
+    args = parser.parse_args()
+    shape = SHAPES[args.network]
+    size = (16, args.batch, *shape.picture)
+    minibatches = jnp.asarray(np.random.default_rng(0).integers(0, 256, size, np.uint8))
+    tuned = CPU_COMPILER_OPTIONS if jax.default_backend() == "cpu" else {}
+    # Name, network, minibatches per call, whether in a scan, compiler options.
+    cases = [
+        ("jaxppo, bfloat16", Ours(shape, jnp.bfloat16), 16, True, tuned),
+        ("jaxppo, float32", Ours(shape, jnp.float32), 16, True, tuned),
+        ("jaxppo, bfloat16, default compiler options", Ours(shape, jnp.bfloat16), 16, True, {}),
+        ("nn.Conv, outside a scan", Plain(shape), 1, False, tuned),
+        ("nn.Conv, inside a scan", Plain(shape), 2, True, tuned),
+    ]
+    print(f"jax {jax.__version__} on {jax.default_backend()}, {args.network}, batch {args.batch}")
+    for name, network, count, scan, options in cases:
+        taken = milliseconds(network, minibatches[:count], scan, options)
+        print(f"{name:<44}{taken:8.1f} ms", flush=True)
+
+
+if __name__ == "__main__":
+    main()

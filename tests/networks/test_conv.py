@@ -1,0 +1,136 @@
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from jaxppo.networks import conv as conv_module
+from jaxppo.networks.conv import ConvStack, conv
+
+LAYERS = ((6, 4, 2), (5, 3, 2))
+
+
+def reference(x, kernel, stride, padding):
+    layout = ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=layout)
+
+
+class PlainStack(nn.Module):
+    centre: float
+    scale: float
+
+    @nn.compact
+    def __call__(self, pictures):
+        x = (pictures.transpose(0, 2, 3, 1).astype(jnp.float32) - self.centre) * self.scale
+        for i, (channels, size, stride) in enumerate(LAYERS):
+            x = nn.relu(nn.Conv(channels, (size, size), stride, "VALID", name=f"conv_{i}")(x))
+        return x.reshape(len(x), -1)
+
+
+def result_and_gradients(function, *args):
+    def run(*args):
+        y, pull_back = jax.vjp(function, *args)
+        # Small integers, so that rounding them to bfloat16 changes nothing.
+        return y, pull_back(np.random.default_rng(0).integers(-3, 4, y.shape).astype(np.float32))
+
+    return jax.jit(run)(*args)
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    for a, e in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        assert (a.shape, a.dtype) == (e.shape, np.float32)
+        assert np.linalg.norm(np.subtract(a, e)) <= tolerance * np.linalg.norm(e)
+
+
+def stack_inputs(shape, copies=()):
+    rng = np.random.default_rng(1)
+    pictures = rng.integers(0, 256, shape, np.uint8)
+    shapes = jax.eval_shape(PlainStack(0, 1).init, jax.random.key(0), pictures)
+    params = jax.tree.map(lambda s: rng.normal(0, 0.2, copies + s.shape).astype(s.dtype), shapes)
+    return params, pictures
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_conv_and_its_gradients_equal_lax_on_random_shapes(seed):
+    rng = np.random.default_rng(seed)
+    batch, inputs, outputs, kernel_height, kernel_width = rng.integers(1, 6, 5)
+    stride = int(rng.integers(1, 5))
+    pairs = [tuple(pair) for pair in rng.integers(-1, 4, (2, 2)).tolist()]
+    padding = ("VALID", "SAME", pairs)[seed % 3]
+    dtype = (jnp.float32, jnp.bfloat16)[seed % 2]
+    # Integers are exact in both precisions, so the results must be equal and not only close.
+    x = rng.integers(-9, 10, (batch, *rng.integers(7, 14, 2), inputs)).astype(np.float32)
+    kernel = rng.integers(-9, 10, (kernel_height, kernel_width, inputs, outputs)).astype(np.float32)
+    assert_close(
+        result_and_gradients(lambda x, k: conv(x, k, stride, padding, dtype), x, kernel),
+        result_and_gradients(lambda x, k: reference(x, k, stride, padding), x, kernel),
+        tolerance=0,
+    )
+
+
+@pytest.mark.parametrize("axes", [(0, None), (None, 0), (0, 0)])
+def test_conv_under_vmap(axes):
+    rng = np.random.default_rng(0)
+    args = [
+        rng.normal(size=shape if axis is None else (3, *shape)).astype(np.float32)
+        for axis, shape in zip(axes, [(2, 7, 6, 3), (3, 3, 3, 4)], strict=True)
+    ]
+    assert_close(
+        result_and_gradients(jax.vmap(lambda x, k: conv(x, k, 2, "SAME"), axes), *args),
+        result_and_gradients(jax.vmap(lambda x, k: reference(x, k, 2, "SAME"), axes), *args),
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "on_cpu"),
+    [
+        ((1, 4, 12, 12), jnp.float32, True),
+        ((8, 3, 13, 15), jnp.float32, True),  # Its pixels do not fill whole words.
+        ((131, 2, 14, 12), jnp.float32, True),  # Several chunks, and the last is not full.
+        ((128, 2, 14, 12), jnp.bfloat16, True),
+        ((8, 3, 13, 15), jnp.float32, False),
+        ((128, 2, 14, 12), jnp.bfloat16, False),
+    ],
+)
+def test_stack_and_its_gradients_equal_flax(shape, dtype, on_cpu, monkeypatch):
+    monkeypatch.setattr(conv_module, "_on_cpu", lambda: on_cpu)
+    params, pictures = stack_inputs(shape)
+    ours, plain = ConvStack(LAYERS, dtype, 100, 1 / 50), PlainStack(100, 1 / 50)
+    y, grads = result_and_gradients(lambda p: ours.apply(p, pictures), params)
+    expected_y, expected_grads = result_and_gradients(lambda p: plain.apply(p, pictures), params)
+    assert_close(y, expected_y, 1e-5 if dtype == jnp.float32 else 0.01)
+    # Rounding switches a few ReLUs, and each of those changes a whole term of the gradient.
+    assert_close(grads, expected_grads, 1e-5 if dtype == jnp.float32 else 0.15)
+
+
+def test_stack_under_vmap_over_weights():
+    params, pictures = stack_inputs((70, 2, 12, 12), copies=(2,))
+    ours, plain = ConvStack(LAYERS), PlainStack(0, 1 / 255)
+    assert_close(
+        result_and_gradients(jax.vmap(lambda p: ours.apply(p, pictures)), params),
+        result_and_gradients(jax.vmap(lambda p: plain.apply(p, pictures)), params),
+    )
+
+
+def test_stack_starts_orthogonal_with_the_parameters_of_flax():
+    expected, pictures = stack_inputs((1, 4, 12, 12))
+    params = jax.jit(ConvStack(LAYERS).init)(jax.random.key(0), pictures)
+    assert jax.tree.map(np.shape, params) == jax.tree.map(np.shape, expected)
+    for layer in params["params"].values():
+        matrix = np.reshape(layer["kernel"], (-1, len(layer["bias"])))
+        np.testing.assert_allclose(matrix.T @ matrix, 2 * np.eye(matrix.shape[1]), atol=1e-5)
+        assert not np.any(layer["bias"])
+
+
+@pytest.mark.parametrize(
+    ("pictures", "message"),
+    [
+        (np.zeros((1, 4, 12, 12), np.float32), "expected uint8"),
+        (np.zeros((4, 12, 12), np.uint8), "expected uint8"),
+        (np.zeros((1, 4, 12, 6), np.uint8), "conv_1 has a kernel of 3 and an input of 2"),
+    ],
+)
+def test_stack_refuses_unfit_pictures(pictures, message):
+    with pytest.raises(ValueError, match=message):
+        jax.eval_shape(ConvStack(LAYERS).init, jax.random.key(0), pictures)

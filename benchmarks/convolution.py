@@ -64,14 +64,21 @@ def trainer(network: nn.Module, scan: bool) -> tuple[Callable, Callable]:
         params = network.init(jax.random.key(0), pictures)
         return params, optimizer.init(params)
 
+    def loss(params: Any, pictures: jax.Array) -> jax.Array:
+        outputs: Any = network.apply(params, pictures)
+        return jnp.square(outputs - 1).mean()
+
     def step(state: Any, pictures: jax.Array) -> tuple[Any, None]:
         params, moments = state
-        grads = jax.grad(lambda p: jnp.square(jnp.subtract(network.apply(p, pictures), 1)).mean())
-        updates, moments = optimizer.update(grads(params), moments)
+        updates, moments = optimizer.update(jax.grad(loss)(params, pictures), moments)
         return (optax.apply_updates(params, updates), moments), None
 
     def train(state: Any, minibatches: jax.Array) -> Any:
-        return jax.lax.scan(step, state, minibatches, unroll=1 if scan else True)[0]
+        if scan:
+            return jax.lax.scan(step, state, minibatches)[0]
+        for pictures in minibatches:
+            state, _ = step(state, pictures)
+        return state
 
     return init, train
 

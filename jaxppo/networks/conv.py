@@ -9,13 +9,10 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import DTypeLike
 
-from jaxppo.networks.patches import Patches, convolve, relu_stack, to_rows
+from jaxppo.networks.patches import Patches, convolve, relu_stack
 
 Padding = str | Sequence[tuple[int, int]]
 Kernels = Sequence[tuple[jax.Array, jax.Array]]  # For each layer, its HWIO kernel and its bias.
-
-# Pictures per chunk on a CPU. 32 bfloat16 values fill an AVX-512 register.
-CHUNK = 32
 
 
 def _on_cpu() -> bool:
@@ -90,7 +87,7 @@ class ConvStack(nn.Module):
             # Scaling the first kernel instead of the pixels leaves them exact in bfloat16.
             kernels.append((kernel if i else kernel * self.scale, bias))
             inputs, side = channels, (side - size) // stride + 1
-        return (self._in_chunks if _on_cpu() else self._native)(kernels, pictures)
+        return (self._as_products if _on_cpu() else self._native)(kernels, pictures)
 
     def _native(self, kernels: Kernels, pictures: jax.Array) -> jax.Array:
         x = pictures.transpose(0, 2, 3, 1).astype(jnp.float32) - self.centre
@@ -98,15 +95,11 @@ class ConvStack(nn.Module):
             x = nn.relu(conv(x, kernel, stride, "VALID", self.dtype) + bias)
         return x.reshape(len(x), -1)
 
-    def _in_chunks(self, kernels: Kernels, pictures: jax.Array) -> jax.Array:
-        batch, shape = len(pictures), pictures.shape[1:]
+    def _as_products(self, kernels: Kernels, pictures: jax.Array) -> jax.Array:
+        shape = pictures.shape[1:]
         layers = []
         for (kernel, _), (_, _, stride) in zip(kernels, self.layers, strict=True):
             layers.append(Patches(shape, kernel.shape, stride, self.dtype))
             shape = layers[-1].out_shape
-        chunks = math.ceil(batch / CHUNK)
-        size = math.ceil(batch / chunks)
-        x = jnp.pad(pictures.reshape(batch, -1), [(0, chunks * size - batch), (0, 0)])
-        x = to_rows(x.reshape(chunks, size, -1), self.centre, self.dtype)
-        features = relu_stack(layers, [(_as_matrix(kernel), bias) for kernel, bias in kernels], x)
-        return features.reshape(chunks * size, -1)[:batch]
+        weights = [(_as_matrix(kernel), bias) for kernel, bias in kernels]
+        return relu_stack(layers, self.centre, weights, pictures.reshape(len(pictures), -1))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import DTypeLike
 
-# For `jax.jit`. Results do not depend on them; `benchmarks/convolution.py` shows what they save.
+# For `jax.jit`. They only buy speed: `benchmarks/convolution.py` shows how much.
 CPU_COMPILER_OPTIONS: dict[str, int | str] = {
     "xla_cpu_prefer_vector_width": 512,
     # jax 0.10 otherwise drops optimization barriers before it fuses loops.
@@ -32,8 +32,8 @@ def product(a: jax.Array, b: jax.Array, axis: int = 0) -> jax.Array:
 def transposed(x: jax.Array) -> jax.Array:
     """Swap the last two axes, and on a CPU move the data too.
 
-    Left to itself XLA folds a transpose into its consumer, and a product whose left operand is
-    transposed runs up to ten times slower. A flat array has only one layout.
+    Left to itself XLA folds a transpose into the product that uses it, which can then run up to
+    ten times slower. It cannot do so through a flat array, which has only one layout.
     """
     x = x.swapaxes(-1, -2)
     if jax.default_backend() != "cpu":
@@ -59,7 +59,9 @@ def _matmul_backward(
     # Autodiff would multiply in float32 and then round the results to `dtype`: the worst of both.
     x, kernel = saved
     grad = grad.astype(dtype)
-    return product(grad, kernel, axis=1), product(transposed(to_bits(x, dtype)).view(dtype), grad)
+    # jax 0.10 widens bfloat16 to multiply by a transposed left operand. Float32 needs no copy.
+    x = x.T if jnp.dtype(dtype) == jnp.float32 else transposed(to_bits(x, dtype)).view(dtype)
+    return product(grad, kernel, axis=1), product(x, grad)
 
 
 _matmul.defvjp(_matmul_forward, _matmul_backward)

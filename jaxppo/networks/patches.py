@@ -1,10 +1,10 @@
 """VALID convolutions as matrix products, for CPUs, with hand-written gradients.
 
-Inside `lax.scan`, XLA's own CPU convolution trains nearly 100 times slower than this
+Inside `lax.scan`, XLA's own CPU convolution trains about 80 times slower than this
 (`benchmarks/convolution.py`).
 
-Pictures are held as [C * H * W, B]: a row is one pixel of every picture, and fills a vector
-register or two. Patches of any size and stride are then built by copying whole rows, and no product
+Pictures are held as [C * H * W, B]: a row is one pixel of every picture, and fills whole vector
+registers. Patches of any size and stride are then built by copying whole rows, and no product
 needs a transposed left operand. Rows are kept as the integers that `to_bits` gives.
 
 Each optimization barrier keeps a reshape out of the loop before it. Fused, that loop would run over
@@ -26,6 +26,13 @@ from jaxppo.networks.dense import product, to_bits, transposed
 
 # For each layer, its HWIO kernel as a matrix [H * W * I, O], and its bias.
 Weights = list[tuple[jax.Array, jax.Array]]
+
+# A batch is done in chunks of the largest size whose patches hold no more values than a budget.
+# Acting gets the smaller one because its working memory is allocated on every call, and above 32 MB
+# glibc maps fresh pages for it, which triples the time.
+CHUNK_SIZES = (256, 128, 64, 32)
+ACTING_BUDGET = 6_000_000
+TRAINING_BUDGET = 48_000_000
 
 
 class Patches:
@@ -90,54 +97,77 @@ def _convolve_backward(
 convolve.defvjp(_convolve_forward, _convolve_backward)
 
 
-def to_rows(pictures: jax.Array, centre: float, dtype: DTypeLike) -> jax.Array:
-    """From uint8 [chunks, B, pixels] to the bits of `pictures - centre`, [chunks, pixels, B]."""
-    chunks, batch, pixels = pictures.shape
+def _split(x: jax.Array, layers: Sequence[Patches], budget: int) -> jax.Array:
+    """From [B, n] to [chunks, B / chunks, n], padded with zeros, for patches within `budget`."""
+    values = sum(len(patches.pixels) for patches in layers)
+    limit = next((size for size in CHUNK_SIZES if size * values <= budget), CHUNK_SIZES[-1])
+    chunks = math.ceil(len(x) / limit)
+    return jnp.pad(x, [(0, -len(x) % chunks), (0, 0)]).reshape(chunks, -1, x.shape[1])
+
+
+def _to_rows(pictures: jax.Array, centre: float, dtype: DTypeLike) -> jax.Array:
+    """From uint8 [..., B, pixels] to the bits of `pictures - centre`, [..., pixels, B]."""
+    *chunks, batch, pixels = pictures.shape
     if pixels % 4:
         rows = transposed(pictures)
     else:
         # XLA transposes element by element, so move four pixels as one word and unpack them after.
-        words = lax.bitcast_convert_type(pictures.reshape(chunks, batch, -1, 4), jnp.int32)
-        words = lax.optimization_barrier(words.swapaxes(1, 2))
-        rows = (words[:, :, None] >> jnp.arange(0, 32, 8, dtype=jnp.int32)[:, None]) & 255
+        words = lax.bitcast_convert_type(pictures.reshape(*chunks, batch, -1, 4), jnp.int32)
+        words = lax.optimization_barrier(words.swapaxes(-1, -2))
+        rows = (words[..., None, :] >> jnp.arange(0, 32, 8, dtype=jnp.int32)[:, None]) & 255
     rows = to_bits(rows.astype(jnp.float32) - centre, dtype)
-    return lax.optimization_barrier(rows).reshape(chunks, pixels, batch)
+    return lax.optimization_barrier(rows).reshape(*chunks, pixels, batch)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def relu_stack(layers: Sequence[Patches], weights: Weights, x: jax.Array) -> jax.Array:
-    """Convolutions with bias and ReLU, from the result of `to_rows` to [chunks, B, H * W * C].
+def _activations(layers: Sequence[Patches], weights: Weights, x: jax.Array) -> list[jax.Array]:
+    """What each layer gives for one chunk of rows."""
+    outputs = []
+    for patches, (matrix, bias) in zip(layers, weights, strict=True):
+        y = product(transposed(matrix).astype(patches.dtype), patches.gather(x)) + bias[:, None]
+        y = lax.optimization_barrier(to_bits(jnp.maximum(y, 0), patches.dtype))
+        x = y.reshape(-1, x.shape[1])
+        outputs.append(x)
+    return outputs
 
-    One chunk is done at a time, so that its patches stay in the cache. For the same reason the
-    backward pass builds them again instead of saving them.
-    """
-    return _stack_forward(layers, weights, x)[0]
+
+def _features(last: Patches, rows: jax.Array) -> jax.Array:
+    """From rows [chunks, C * H * W, B] to float32 [chunks * B, H * W * C]."""
+    chunks, size, batch = rows.shape
+    features = rows.reshape(chunks, last.out_shape[0], -1, batch).swapaxes(1, 3).reshape(-1, size)
+    return features.view(last.dtype).astype(jnp.float32)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def relu_stack(
+    layers: Sequence[Patches], centre: float, weights: Weights, pictures: jax.Array
+) -> jax.Array:
+    """Convolutions with bias and ReLU, from uint8 [B, C * H * W] to float32 [B, H * W * C]."""
+
+    def chunk(x: jax.Array) -> jax.Array:
+        return _activations(layers, weights, _to_rows(x, centre, layers[0].dtype))[-1]
+
+    rows = lax.map(chunk, _split(pictures, layers, ACTING_BUDGET))
+    return _features(layers[-1], rows)[: len(pictures)]
 
 
 def _stack_forward(
-    layers: Sequence[Patches], weights: Weights, x: jax.Array
+    layers: Sequence[Patches], centre: float, weights: Weights, pictures: jax.Array
 ) -> tuple[jax.Array, tuple[Weights, list[jax.Array]]]:
-    dtype, batch = layers[0].dtype, x.shape[-1]
-    operands = [(transposed(matrix).astype(dtype), bias[:, None]) for matrix, bias in weights]
-
-    def chunk(x: jax.Array) -> list[jax.Array]:
-        outputs = []
-        for patches, (matrix, bias) in zip(layers, operands, strict=True):
-            y = jnp.maximum(product(matrix, patches.gather(x)) + bias, 0)
-            x = lax.optimization_barrier(to_bits(y, dtype)).reshape(-1, batch)
-            outputs.append(x)
-        return outputs
-
-    outputs = lax.map(chunk, x)
-    features = outputs[-1].reshape(len(x), layers[-1].out_shape[0], -1, batch).swapaxes(1, 3)
-    features = features.reshape(len(x), batch, -1).view(dtype).astype(jnp.float32)
-    return features, (weights, [x, *outputs])
+    # Patches are not saved: from several chunks they would leave the cache, and with one chunk XLA
+    # sees that the backward pass builds the same ones, and keeps them.
+    x = _to_rows(_split(pictures, layers, TRAINING_BUDGET), centre, layers[0].dtype)
+    outputs = lax.map(partial(_activations, layers, weights), x)
+    return _features(layers[-1], outputs[-1])[: len(pictures)], (weights, [x, *outputs])
 
 
 def _stack_backward(
-    layers: Sequence[Patches], saved: tuple[Weights, list[jax.Array]], grad: jax.Array
+    layers: Sequence[Patches],
+    centre: float,
+    saved: tuple[Weights, list[jax.Array]],
+    grad: jax.Array,
 ) -> tuple[Weights, None]:
     weights, activations = saved
+    grad = _split(grad, layers, TRAINING_BUDGET)
     dtype, batch = layers[0].dtype, grad.shape[1]
     matrices = [matrix.astype(dtype) for matrix, _ in weights]
 

@@ -87,7 +87,7 @@ def test_conv_under_vmap(axes):
     [
         ((1, 4, 12, 12), jnp.float32, True),
         ((8, 3, 13, 15), jnp.float32, True),  # Its pixels do not fill whole words.
-        ((131, 2, 14, 12), jnp.float32, True),  # Several chunks, and the last is not full.
+        ((301, 2, 14, 12), jnp.float32, True),  # Several chunks, and the last is not full.
         ((128, 2, 14, 12), jnp.bfloat16, True),
         ((8, 3, 13, 15), jnp.float32, False),
         ((128, 2, 14, 12), jnp.bfloat16, False),
@@ -100,12 +100,14 @@ def test_stack_and_its_gradients_equal_flax(shape, dtype, on_cpu, monkeypatch):
     y, grads = result_and_gradients(lambda p: ours.apply(p, pictures), params)
     expected_y, expected_grads = result_and_gradients(lambda p: plain.apply(p, pictures), params)
     assert_close(y, expected_y, 1e-5 if dtype == jnp.float32 else 0.01)
+    # Without a gradient the stack takes another path, and acting must agree with training.
+    assert_close(jax.jit(ours.apply)(params, pictures), y, 1e-4)
     # Rounding switches a few ReLUs, and each of those changes a whole term of the gradient.
     assert_close(grads, expected_grads, 1e-5 if dtype == jnp.float32 else 0.15)
 
 
 def test_stack_under_vmap_over_weights():
-    params, pictures = stack_inputs((70, 2, 12, 12), copies=(2,))
+    params, pictures = stack_inputs((301, 2, 12, 12), copies=(2,))
     ours, plain = ConvStack(LAYERS), PlainStack(0, 1 / 255)
     assert_close(
         result_and_gradients(jax.vmap(lambda p: ours.apply(p, pictures)), params),

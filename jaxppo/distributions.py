@@ -1,0 +1,130 @@
+"""Policies' distributions. Each is made from a network's head, and sums over the action's axes."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+HALF_LOG_TAU = 0.5 * math.log(math.tau)
+# Below this, float32 rounding of the mean is enough to change the probability ratio.
+MIN_LOG_STD, MAX_LOG_STD = -7.0, 2.0
+# A Beta sample can round to a bound, where the density is 0.
+EDGE = 1e-6
+
+
+class Categorical(NamedTuple):
+    """The head is the logits, [..., actions]."""
+
+    log_probs: Array
+
+    @classmethod
+    def from_head(cls, head: Array) -> "Categorical":
+        return cls(jax.nn.log_softmax(head))
+
+    def sample(self, key: Array) -> Array:
+        return jax.random.categorical(key, self.log_probs)
+
+    def centre(self) -> Array:
+        return jnp.argmax(self.log_probs, axis=-1)
+
+    def log_prob(self, action: Array) -> Array:
+        chosen = action[..., None] == jnp.arange(self.log_probs.shape[-1])
+        return jnp.where(chosen, self.log_probs, 0).sum(-1)
+
+    def entropy(self) -> Array:
+        return -(jnp.exp(self.log_probs) * self.log_probs).sum(-1)
+
+
+class Gaussian(NamedTuple):
+    """The head is the means, then the log standard deviations. The environment clips samples."""
+
+    mean: Array
+    log_std: Array
+
+    @classmethod
+    def from_head(cls, head: Array) -> "Gaussian":
+        mean, log_std = jnp.split(head, 2, axis=-1)
+        return cls(mean, jnp.clip(log_std, MIN_LOG_STD, MAX_LOG_STD))
+
+    def sample(self, key: Array) -> Array:
+        return self.mean + jnp.exp(self.log_std) * jax.random.normal(key, self.mean.shape)
+
+    def centre(self) -> Array:
+        return self.mean
+
+    def log_prob(self, action: Array) -> Array:
+        z = (action - self.mean) * jnp.exp(-self.log_std)
+        return -(z * z / 2 + self.log_std + HALF_LOG_TAU).sum(-1)
+
+    def entropy(self) -> Array:
+        return (self.log_std + 0.5 + HALF_LOG_TAU).sum(-1)
+
+
+class Beta(NamedTuple):
+    """Beta stretched over [-1, 1] (Chou et al., 2017). 1 + softplus(head) is alphas, then betas."""
+
+    alpha: Array
+    beta: Array
+
+    @classmethod
+    def from_head(cls, head: Array) -> "Beta":
+        return cls(*jnp.split(1 + jax.nn.softplus(head), 2, axis=-1))
+
+    def sample(self, key: Array) -> Array:
+        x, y = _gamma_sample(key, jnp.stack([self.alpha, self.beta]))
+        return jnp.clip((x - y) / (x + y), 2 * EDGE - 1, 1 - 2 * EDGE)
+
+    def centre(self) -> Array:
+        return (self.alpha - self.beta) / (self.alpha + self.beta)
+
+    def log_prob(self, action: Array) -> Array:
+        up, down = jnp.maximum((1 + action) / 2, EDGE), jnp.maximum((1 - action) / 2, EDGE)
+        kernel = (self.alpha - 1) * jnp.log(up) + (self.beta - 1) * jnp.log(down)
+        return (kernel - self._log_normaliser()).sum(-1)
+
+    def entropy(self) -> Array:
+        a, b = self.alpha, self.beta
+        digamma_a, digamma_b, digamma_sum = _digamma(jnp.stack([a, b, a + b]))
+        spread = (a + b - 2) * digamma_sum - (a - 1) * digamma_a - (b - 1) * digamma_b
+        return (self._log_normaliser() + spread).sum(-1)
+
+    def _log_normaliser(self) -> Array:
+        a, b, both = _log_gamma(jnp.stack([self.alpha, self.beta, self.alpha + self.beta]))
+        return a + b - both + math.log(2)
+
+
+Distribution = Categorical | Gaussian | Beta
+BY_NAME: dict[str, type[Distribution]] = {
+    "categorical": Categorical,
+    "gaussian": Gaussian,
+    "beta": Beta,
+}
+
+# The three functions below need x >= 1, which lets them do without the loops and branches that
+# make JAX's general ones slow to compile and to run.
+
+
+def _log_gamma(x: Array) -> Array:
+    """Stirling's series at x + 3, which is good to float32, stepped back down."""
+    z = x + 3
+    series = (1 / 12 - (1 / 360 - 1 / (1260 * z * z)) / (z * z)) / z
+    return (z - 0.5) * jnp.log(z) - z + HALF_LOG_TAU + series - jnp.log(x * (x + 1) * (x + 2))
+
+
+def _digamma(x: Array) -> Array:
+    return jax.jvp(_log_gamma, (x,), (jnp.ones_like(x),))[1]
+
+
+def _gamma_sample(key: Array, shape: Array, proposals: int = 5) -> Array:
+    """Marsaglia and Tsang (2000). All proposals fail under once in 3 million; that gives d."""
+    normal, uniform = jax.random.uniform(key, (2, proposals, *shape.shape), minval=1e-7)
+    normal = jax.scipy.special.erfinv(2 * normal - 1) * math.sqrt(2)
+    d = shape - 1 / 3
+    v = jnp.maximum(1 + normal / jnp.sqrt(9 * d), 0) ** 3
+    accepted = jnp.log(uniform) < normal * normal / 2 + d * (1 - v + jnp.log(v))
+    chosen = jnp.ones_like(d)
+    for candidate, accept in zip(v, accepted, strict=True):
+        chosen = jnp.where(accept, candidate, chosen)
+    return d * chosen

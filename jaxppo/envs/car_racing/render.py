@@ -1,0 +1,165 @@
+"""The picture, at any size. Each pixel is worked out from the world, with no larger image between.
+
+A shape's share of a pixel is a ramp in the distance to its edge, one pixel wide, which is close
+to the area average that Gymnasium takes of its window.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxppo.envs.car_racing import constants as c
+from jaxppo.envs.car_racing import dashboard, dynamics
+from jaxppo.envs.car_racing.preprocess import car_box, scene_rows
+from jaxppo.envs.car_racing.race import Race
+from jaxppo.envs.car_racing.track import Tracks, look_up, nearest_joint
+
+RGB = np.eye(3, dtype=np.float32)
+KERB_RED, HULL_RED = np.array([[255, 0, 0], [204, 0, 0]], np.float32)
+TYRE_STRIPE = 77.0
+# The hull is symmetric: its half width, at points from tail to nose.
+HULL_Y = np.array([-2.4, -1.8, -1.79, -0.8, -0.2, 0.4, 0.41, 2.19, 2.2, 2.6], np.float32)
+HULL_HALF_WIDTH = np.array([1, 1, 0.4, 1, 1, 0.5, 0.4, 0.31, 1.2, 1.2], np.float32)
+# pygame fills every pixel that a polygon's edge touches.
+BLEED = 0.5
+
+
+class Palette(NamedTuple):
+    """RGB colours, 0 to 255."""
+
+    road: Array | np.ndarray = np.array([102, 102, 102], np.float32)
+    ground: Array | np.ndarray = np.array([102, 204, 102], np.float32)
+    grass: Array | np.ndarray = np.array([102, 230, 102], np.float32)
+
+
+class View(NamedTuple):
+    """The size of a whole frame, and the [3, channels] matrix that turns RGB into its channels."""
+
+    height: int = c.FRAME_SIZE
+    width: int = c.FRAME_SIZE
+    mix: np.ndarray = RGB
+
+    @property
+    def scene_rows(self) -> int:
+        return scene_rows(self.height)
+
+    @property
+    def edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where rows and columns begin and end in the window."""
+        rows = np.linspace(0, c.WINDOW_HEIGHT, self.height + 1, dtype=np.float32)
+        return rows, np.linspace(0, c.WINDOW_WIDTH, self.width + 1, dtype=np.float32)
+
+
+def frame(tracks: Tracks, race: Race, palette: Palette, view: View) -> Array:
+    """A whole frame as uint8 [channels, height, width]."""
+    rows, columns = view.edges
+    scene = _add_car(scenery(tracks, race, palette, view), race, view)
+    strip = dashboard.draw(race.car, race.score, rows[view.scene_rows :], columns, view.mix)
+    return jnp.concatenate([expose(scene), expose(strip)], axis=1)
+
+
+def expose(picture: Array) -> Array:
+    return jnp.clip(picture + (0.5 - c.SCALING_LOSS), 0, 255).astype(jnp.uint8)
+
+
+def scenery(tracks: Tracks, race: Race, palette: Palette, view: View) -> Array:
+    """Grass, road and kerbs above the dashboard, as float [channels, rows, width]."""
+    rows, columns = view.edges
+    zoom = _zoom(race)
+    right, ahead = _from_camera(rows[: view.scene_rows + 1], columns, zoom)
+    x, y = dynamics.rotate(race.car.angle, right, ahead)
+    camera_x, camera_y = dynamics.origin(race.car)
+    x, y = x + camera_x, y + camera_y
+    sharpness = zoom / math.sqrt(rows[1] * columns[1])
+
+    field = _ramp(c.PLAYFIELD - jnp.maximum(jnp.abs(x), jnp.abs(y)), sharpness)
+    grass = _stripes(x, sharpness) * _stripes(y, sharpness)
+    tile, aside = _locate(tracks, race.slot, x, y)
+    half_width = c.ROAD_HALF_WIDTH + BLEED / zoom
+    road = _band(aside, half_width, sharpness)
+    side = look_up(tracks.kerbs, race.slot, tile)
+    kerb_centre = side * (half_width + c.KERB_WIDTH / 2)
+    kerb = side * side * _band(aside - kerb_centre, c.KERB_WIDTH / 2, sharpness)
+    word = race.visited.at[(tile >> 5).astype(jnp.uint32)].get(mode="promise_in_bounds")
+    fresh = word >> (tile & 31).astype(jnp.uint32) & 1 == 0
+    shade = jnp.where(fresh, jnp.floor(2.55 * (tile % 3)), 0)
+
+    def colour(rgb: Array | np.ndarray) -> Array:
+        return jnp.sum(rgb[:, None] * view.mix, axis=0)[:, None, None]
+
+    lawn = field * (colour(palette.ground) + grass * colour(palette.grass - palette.ground))
+    kerb_colour = jnp.where(tile & 1, colour(KERB_RED), 255)
+    return (1 - road - kerb) * lawn + road * (colour(palette.road) + shade) + kerb * kerb_colour
+
+
+def _locate(tracks: Tracks, slot: Array, x: Array, y: Array) -> tuple[Array, Array]:
+    """The tile beside each point, and how far right of the centre line the point is."""
+    near = nearest_joint(tracks, slot, x, y)
+    joint = look_up(tracks.joints, slot, near)
+    dx, dy, cos, sin = x - joint[..., 0], y - joint[..., 1], joint[..., 2], joint[..., 3]
+    along = cos * dy - sin * dx
+    tile = jnp.minimum(near + (along > 0), tracks.kerbs.shape[1] - 1)
+    tile = jnp.where(tile == tracks.length[slot], 0, tile)
+    return tile, cos * dx + sin * dy + jnp.abs(along) * joint[..., 4]
+
+
+def _add_car(scene: Array, race: Race, view: View) -> Array:
+    rows, columns = view.edges
+    top, bottom, left, right = car_box(view.height, view.width)
+    zoom = _zoom(race)
+    x, y = _from_camera(rows[top : bottom + 1], columns[left : right + 1], zoom)
+    sharp_x, sharp_y, bleed = zoom / columns[1], zoom / rows[1], BLEED / zoom
+
+    angle = (dynamics.FRONT * race.car.steering)[:, None, None]
+    wheel_x, wheel_y = dynamics.WHEEL_X[:, None, None], dynamics.WHEEL_Y[:, None, None]
+    across, along = dynamics.rotate(-angle, x - wheel_x, y - wheel_y)
+    tread = _band(across, dynamics.WHEEL_HALF_WIDTH + bleed, sharp_x)
+    tyres = (tread * _band(along, dynamics.WHEEL_RADIUS + bleed, sharp_y)).sum(0)
+    middle, half_length = _stripe(race.car.phase[:, None, None])
+    stripes = (tread * _band(along - middle, half_length, sharp_y)).sum(0)
+
+    lines = y + (np.arange(4, dtype=np.float32)[:, None, None] - 1.5) / 4 / sharp_y
+    half_width = jnp.interp(lines, HULL_Y, HULL_HALF_WIDTH + bleed, left=0, right=0)
+    hull = _band(x, half_width, sharp_x).mean(0)
+
+    patch = scene[:, top:bottom, left:right] * (1 - tyres) + TYRE_STRIPE * stripes
+    patch += hull * ((HULL_RED @ view.mix)[:, None, None] - patch)
+    return scene.at[:, top:bottom, left:right].set(patch)
+
+
+def _stripe(phase: Array) -> tuple[Array, Array]:
+    """The middle and half length, from above, of the 1.2 radians of a tyre that are painted."""
+    ends = jnp.stack([phase, phase + 1.2])
+    reach = jnp.where(jnp.sin(ends) > 0, jnp.sign(jnp.cos(ends)), jnp.cos(ends))
+    half = jnp.where((jnp.sin(ends) > 0).all(0), 0, jnp.abs(reach[0] - reach[1]) / 2)
+    return dynamics.WHEEL_RADIUS * reach.mean(0), dynamics.WHEEL_RADIUS * half
+
+
+def _zoom(race: Race) -> Array:
+    """Window pixels per world unit. The camera closes in over the first second."""
+    return c.FIRST_ZOOM + (c.FINAL_ZOOM - c.FIRST_ZOOM) * jnp.minimum((race.frames + 1) * c.DT, 1)
+
+
+def _from_camera(rows: np.ndarray, columns: np.ndarray, zoom: Array) -> tuple[Array, Array]:
+    """How far right of the car [1, columns] and ahead of it [rows, 1] the pixels' centres are."""
+    right = (columns[:-1] + columns[1:]) / 2 - c.CAMERA_X
+    ahead = c.CAMERA_Y - (rows[:-1] + rows[1:]) / 2
+    return right[None, :] / zoom, ahead[:, None] / zoom
+
+
+def _ramp(depth: Array, sharpness: Array) -> Array:
+    return jnp.clip(depth * sharpness + 0.5, 0, 1)
+
+
+def _band(offset: Array, half_width: Array | float, sharpness: Array) -> Array:
+    """The share of a pixel, `offset` from the middle of a band, that the band covers."""
+    return jnp.minimum(_ramp(half_width - jnp.abs(offset), sharpness), 2 * half_width * sharpness)
+
+
+def _stripes(coordinate: Array, sharpness: Array) -> Array:
+    periods = coordinate * (0.5 / c.GRASS_SQUARE) - 0.25
+    offset = (periods - jnp.floor(periods + 0.5)) * (2 * c.GRASS_SQUARE)
+    return _band(offset, c.GRASS_SQUARE / 2, sharpness)

@@ -1,0 +1,98 @@
+"""envpool's C++ environments (Weng et al., 2022), on threads."""
+
+import importlib.util
+from typing import Any
+
+import numpy as np
+
+from jaxppo.envs import host
+from jaxppo.envs.atari.config import AtariConfig
+from jaxppo.envs.atari.game import MAX_FRAMES
+from jaxppo.envs.atari.lives import Lives
+from jaxppo.envs.car_racing.config import RacingConfig
+from jaxppo.envs.config import Config
+from jaxppo.errors import UsageError
+from jaxppo.types import Env, TimeStep
+
+
+def make(config: Config) -> Env:
+    if importlib.util.find_spec("envpool") is None:
+        raise UsageError("envpool is not installed; use --backend subprocess")
+    batch: host.Batch
+    if isinstance(config, AtariConfig):
+        batch = Lives(config, _Atari(config))
+    else:
+        batch = _Racing(config)
+    return host.as_env(batch, config.spec, config.num_envs)
+
+
+class _Pool:
+    pool: Any = None
+
+    def __init__(self, config: Any) -> None:
+        self.config = config
+        self.lives = np.zeros(config.num_envs, np.int32)
+
+    def _open(self, seeds: list[int], **options: Any) -> tuple[np.ndarray, dict[str, Any]]:
+        """envpool takes seeds only when a pool is made."""
+        import envpool
+
+        threads = self.config.workers_for(len(seeds))
+        self.pool = envpool.make_gymnasium(
+            self.config.env, num_envs=len(seeds), num_threads=threads, seed=seeds, **options
+        )
+        return self.pool.reset()
+
+    def close(self) -> None:
+        # Its own `close` leaves the threads running.
+        self.pool = None
+
+
+class _Atari(_Pool):
+    config: AtariConfig
+
+    def reset(self, seeds: list[int]) -> np.ndarray:
+        config = self.config
+        frames, info = self._open(
+            seeds,
+            stack_num=1,
+            img_height=config.frame_size,
+            img_width=config.frame_size,
+            frame_skip=config.action_repeat,
+            noop_max=config.noop_max,
+            repeat_action_probability=config.sticky_actions,
+            max_episode_steps=MAX_FRAMES // config.action_repeat,
+        )
+        self.lives = info["lives"]
+        return frames
+
+    def step(self, actions: np.ndarray) -> TimeStep:
+        frames, reward, terminated, truncated, info = self.pool.step(actions.astype(np.int32))
+        self.lives = info["lives"]
+        return TimeStep(frames, reward, terminated, truncated, reward, terminated | truncated)
+
+
+class _Racing(_Pool):
+    config: RacingConfig
+
+    def reset(self, seeds: list[int]) -> np.ndarray:
+        self.over = np.zeros(len(seeds), bool)
+        return self._preprocess(self._open(seeds)[0])
+
+    def step(self, actions: np.ndarray) -> TimeStep:
+        """Each frame steps only the games that are in mid-episode."""
+        controls = self.config.controls(actions)
+        frames, reward, terminated, truncated, _ = self.pool.step(controls)
+        for _ in range(self.config.action_repeat - 1):
+            playing = np.flatnonzero(~(self.over | terminated | truncated)).astype(np.int32)
+            if not playing.size:
+                break
+            frame, more, ended, cut, info = self.pool.step(controls[playing], playing)
+            rows = info["env_id"]
+            frames[rows], terminated[rows], truncated[rows] = frame, ended, cut
+            reward[rows] += more
+        self.over = terminated | truncated
+        return self.config.timestep(self._preprocess(frames), reward, terminated, truncated)
+
+    def _preprocess(self, frames: np.ndarray) -> np.ndarray:
+        return np.array([self.config.preprocess([frame]) for frame in frames])

@@ -1,0 +1,31 @@
+"""Which game an id means, under each of its usual spellings."""
+
+import re
+from typing import Any
+
+from jaxppo.envs.atari import config as atari
+from jaxppo.envs.car_racing.config import ENV_ID, RacingConfig
+from jaxppo.envs.config import Config
+from jaxppo.errors import unknown
+
+GAMES: tuple[type[Config], ...] = (RacingConfig, atari.AtariConfig)
+_RACING = re.compile(r"(jaxppo:)?(jaxppo/)?carracing(-v3)?")
+_ATARI = re.compile(
+    r"(?:ale_py:)?(ale/)?([a-z0-9_ -]+?)(?:noframeskip|deterministic)?(?:-v([045]))?"
+)
+
+
+def resolve(env_id: str) -> tuple[type[Config], dict[str, Any]]:
+    """The game's settings class, and the settings that the id itself implies."""
+    spelling = env_id.strip().lower()
+    if _RACING.fullmatch(spelling.replace("_", "").replace("car-", "car")):
+        return RacingConfig, {"env": ENV_ID}
+    games = {name.lower(): name for name in atari.game_names()}
+    match = _ATARI.fullmatch(spelling)
+    game = games.get(re.sub("[_ -]", "", match[2])) if match else None
+    if not match or not game:
+        raise unknown("environment", env_id, [ENV_ID, *(f"{name}-v5" for name in games.values())])
+    # Gymnasium's ids have sticky actions, but for -v4. envpool's, such as Pong-v5, have none.
+    sticky = match[3] in (None, "0") or (match[3] == "5" and match[1] is not None)
+    implied = {"env": f"{game}-v5", "sticky_actions": atari.STICKY if sticky else 0.0}
+    return atari.AtariConfig, atari.DEFAULTS | implied

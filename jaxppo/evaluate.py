@@ -1,0 +1,50 @@
+"""Score a run's policy on Gymnasium's own environment.
+
+%(prog)s RUN_DIR [options]
+"""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxppo import cli
+from jaxppo.errors import UsageError
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    from jaxppo import hardware
+    from jaxppo.runs import evaluation
+    from jaxppo.runs.policy import load_policy
+
+    parser = cli.Parser("jaxppo.evaluate", __doc__)
+    add = parser.add_argument
+    add("run_dir", type=Path, metavar="RUN_DIR")
+    add("--episodes", type=int, default=10, metavar="N", help="10 by default")
+    add("--seed", type=int, default=evaluation.TEST_SEED, metavar="N", help="episode i uses N + i")
+    add(
+        "--actions",
+        choices=["sample", "mode"],
+        help="by default, sample on Atari and mode elsewhere",
+    )
+    add("--checkpoint", choices=["latest", "best"], default="latest")
+    add("--json", action="store_true", help="print one JSON object")
+    add("--video", type=Path, metavar="FILE", help="film the first episode, as .mp4 or .webm")
+    add("--render", action="store_true", help="show the episodes in a window")
+    args = parser.parse(argv)
+    if args.episodes < 1 or args.seed < 0:
+        raise UsageError("--episodes must be at least 1, and --seed at least 0")
+    if args.render and args.video:
+        raise UsageError("choose one of --render and --video")
+
+    # One frame at a time gains nothing from a GPU, which a run may be using.
+    hardware.select_device("cpu")
+    policy = load_policy(args.run_dir, checkpoint=args.checkpoint, actions=args.actions)
+    if not args.json:
+        print(policy.source, flush=True)
+    result = evaluation.evaluate(policy, args.episodes, args.seed, args.video, args.render)
+    result |= {"checkpoint": policy.source, "step": policy.step}
+    print(json.dumps(result) if args.json else evaluation.describe(result))
+
+
+if __name__ == "__main__":
+    cli.run(main)

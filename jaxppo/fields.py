@@ -1,0 +1,68 @@
+"""A setting is declared once, as a dataclass field. Flags, files and checks are derived from it."""
+
+import dataclasses
+import math
+import numbers
+import re
+from decimal import Decimal
+from typing import Any
+
+from jaxppo.errors import UsageError
+
+INT32_MAX = 2**31 - 1
+_TRUTH = {"true": True, "false": False}
+
+
+def setting(
+    default: Any,
+    help: str,
+    *,
+    low: float = -math.inf,
+    high: float = INT32_MAX,
+    choices: tuple[str, ...] = (),
+) -> Any:
+    """A field whose type is its default's. The bounds are inclusive, and apply inside tuples."""
+    metadata = {"help": help, "low": low, "high": high, "choices": choices}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def check(config: Any) -> None:
+    """Refuse a field that is out of bounds. Traced values, as in a vmapped sweep, pass."""
+    for field in dataclasses.fields(config):
+        value, rules = getattr(config, field.name), field.metadata
+        if rules["choices"] and value not in rules["choices"]:
+            choices = ", ".join(rules["choices"])
+            raise UsageError(f"{flag(field.name)} must be one of {choices}, not {value!r}")
+        for number in value if isinstance(value, tuple) else [value]:
+            if isinstance(number, numbers.Real) and not rules["low"] <= number <= rules["high"]:
+                bounds = f"between {rules['low']:,} and {rules['high']:,}"
+                raise UsageError(f"{flag(field.name)} must be {bounds}, not {number}")
+
+
+def parse(field: dataclasses.Field, value: Any) -> Any:
+    """A value as it was typed on the command line or saved in a file, in the field's type."""
+    kind = type(field.default)
+    text = str(value).strip()
+    try:
+        if kind is bool:
+            return _TRUTH[text.lower()]
+        if kind is tuple:
+            return tuple(_whole(word) for word in re.split(r"[\s,()\[\]]+", text) if word)
+        if kind is str:
+            return value.strip()
+        return _whole(text) if kind is int else float(text)
+    except (ValueError, KeyError, ArithmeticError, AttributeError):
+        wanted = {bool: "true or false", tuple: "whole numbers, as in 64,64", str: "a name"}
+        wanted |= {int: "a whole number", float: "a number"}
+        raise UsageError(f"{flag(field.name)} takes {wanted[kind]}, not {value!r}") from None
+
+
+def _whole(text: str) -> int:
+    number = Decimal(text)
+    if number != number.to_integral_value() or abs(number) > 2**64:
+        raise ValueError(text)
+    return int(number)

@@ -1,0 +1,66 @@
+"""What this machine has, and how to compile for it."""
+
+import functools
+import platform
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxppo.errors import UsageError
+
+# XLA keeps to 256-bit vectors unless asked.
+CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit` with our compiler options. JAX accepts those only on an outermost call."""
+    return jax.jit(function, compiler_options=CPU_OPTIONS, **options)
+
+
+@functools.cache
+def _cpu_info() -> dict[str, str]:
+    path = Path("/proc/cpuinfo")
+    lines = path.read_text().splitlines() if path.exists() else []
+    return {name.strip(): value.strip() for name, _, value in (x.partition(":") for x in lines)}
+
+
+def cpu_name() -> str:
+    return _cpu_info().get("model name", platform.machine())
+
+
+def select_device(device: str) -> None:
+    """Must come before anything else uses JAX."""
+    if device == "cpu":
+        jax.config.update("jax_platforms", "cpu")
+    elif device == "gpu" and jax.default_backend() != "gpu":
+        raise UsageError(f"--device gpu: {idle_gpu_advice() or 'JAX finds no GPU on this machine'}")
+
+
+def idle_gpu_advice() -> str | None:
+    """A line for a machine that has an NVIDIA card which JAX is not using."""
+    if jax.default_backend() != "cpu" or not shutil.which("nvidia-smi"):
+        return None
+    if subprocess.run(["nvidia-smi", "-L"], capture_output=True, check=False).returncode:
+        return None
+    return 'an NVIDIA GPU is present, but JAX cannot use it; install with pip install ".[cuda]"'
+
+
+def device_name() -> str:
+    device = jax.devices()[0]
+    return "cpu" if device.platform == "cpu" else f"{device.platform} ({device.device_kind})"
+
+
+def resolve_precision(precision: str) -> str:
+    if precision != "auto":
+        return precision
+    device = jax.devices()[0]
+    if device.platform == "cpu":
+        native = "avx512_bf16" in _cpu_info().get("flags", "")
+    else:
+        capability = str(getattr(device, "compute_capability", "0")).partition(".")[0]
+        native = capability.isdigit() and int(capability) >= 8
+    return "bfloat16" if native else "float32"

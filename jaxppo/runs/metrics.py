@@ -1,0 +1,80 @@
+"""The log of a run: `metrics.jsonl`, and the same numbers for TensorBoard."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from jaxppo.runs import files
+from jaxppo.types import Metrics
+
+# Means over episodes, by the count that weighs them.
+AVERAGED = {"episodes": ("episode_return", "episode_length"), "lives": ("life_return",)}
+EVENTS = "events"
+
+
+def read(path: Path) -> list[dict[str, Any]]:
+    """The lines of a log. A last line that a kill cut short is left out."""
+    text = path.read_bytes() if path.exists() else b""
+    return [json.loads(line) for line in text.split(b"\n")[:-1]]
+
+
+class Window:
+    """Means over the episodes that ended since the last log point, or else the previous means."""
+
+    def __init__(self, previous: dict[str, Any]) -> None:
+        self.means = {name: previous.get(name) for names in AVERAGED.values() for name in names}
+        self.counts = dict.fromkeys(AVERAGED, 0)
+
+    def add(self, metrics: Metrics) -> None:
+        for count, names in AVERAGED.items():
+            self.counts[count] += metrics[count]
+            for name in names if metrics[count] else ():
+                mean, share = self.means[name] or 0.0, metrics[count] / self.counts[count]
+                self.means[name] = mean * (1 - share) + metrics[name] * share
+
+    def take(self) -> Metrics:
+        taken, self.counts = self.means | self.counts, dict.fromkeys(AVERAGED, 0)
+        return taken
+
+
+class Log:
+    """Opening a log cuts it back to `step`, so that each step appears once after a resume."""
+
+    def __init__(self, path: Path, step: int) -> None:
+        from tensorboardX.event_file_writer import EventsWriter
+
+        self.path = path
+        self.lines = [line for line in read(path) if line["step"] <= step]
+        files.write_atomically(path, "".join(map(_encode, self.lines)).encode())
+        with files.writing(path.parent / EVENTS):
+            for old in path.parent.glob(f"{EVENTS}.out.tfevents.*"):
+                old.unlink()
+            # tensorboardX reads a relative name like "s3:x" as an address.
+            self.events = EventsWriter(str(path.parent.resolve() / EVENTS))
+        for line in self.lines:
+            self._add_event(line)
+
+    def append(self, line: dict[str, Any]) -> None:
+        self.lines.append(line)
+        with files.writing(self.path), self.path.open("a") as file:
+            file.write(_encode(line))
+        self._add_event(line)
+
+    def close(self) -> None:
+        with files.writing(self.path.parent / EVENTS):
+            self.events.close()
+
+    def _add_event(self, line: dict[str, Any]) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+
+        event = Event(wall_time=line["seconds"], step=line["step"])
+        for name, value in line.items():
+            if name != "step" and value is not None:
+                event.summary.value.add(tag=name, simple_value=value)
+        with files.writing(self.path.parent / EVENTS):
+            self.events.write_event(event)
+            self.events.flush()
+
+
+def _encode(line: dict[str, Any]) -> str:
+    return json.dumps(line, allow_nan=False) + "\n"

@@ -1,0 +1,127 @@
+"""A trained policy for anyone's Gymnasium loop."""
+
+import copy
+import dataclasses
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxppo import rollout
+from jaxppo.agents import ppo
+from jaxppo.errors import RunError, UsageError
+from jaxppo.runs.checkpoint import Checkpoint
+from jaxppo.runs.directory import RunDirectory
+from jaxppo.runs.settings import Settings
+
+# A game is waiting for a serve once this many pictures in a row were among the last 64.
+STALE_PICTURES, REMEMBERED_PICTURES = 15, 64
+
+
+def load_policy(
+    run_dir: str | Path, *, checkpoint: str = "latest", actions: str | None = None, seed: int = 0
+) -> "Policy":
+    """The policy of a run. Its `source` says which checkpoint that is.
+
+    Args:
+        run_dir: the run directory.
+        checkpoint: "latest", or "best" by the evaluations during training. A run that had none
+            has only its latest to offer.
+        actions: "sample" or "mode". The default is "sample" on Atari and "mode" elsewhere.
+        seed: for sampling. Each episode uses the next one.
+    """
+    if checkpoint not in ("latest", "best"):
+        raise UsageError(f"checkpoint must be 'latest' or 'best', not {checkpoint!r}")
+    directory = RunDirectory(run_dir)
+    settings = directory.settings()
+    best = directory.newest("best") if checkpoint == "best" else None
+    saved = best or directory.newest("step")
+    if saved is None:
+        raise UsageError(f"{directory.path} has no checkpoint yet")
+    policy = Policy(settings, weights_from(saved, settings), actions, seed)
+    policy.step = saved.info["step"]
+    policy.source = f"{'best' if best else 'latest'} checkpoint, step {policy.step:,}: {saved.path}"
+    return policy
+
+
+def weights_from(saved: Checkpoint, settings: Settings) -> ppo.Policy:
+    agent = ppo.make(settings.env.spec, settings.ppo)
+    return saved.restore(jax.eval_shape(agent.init, jax.random.key(0)).policy, "agent/policy/")
+
+
+class Policy:
+    """Call it with the unwrapped environment's observation at every frame, for that frame's action.
+
+    It does its own preprocessing, stacking and action repeat, and sees nothing but those frames.
+    Call `reset` at the start of each episode. It computes in float32, whatever it was trained in.
+    """
+
+    source, step = "", 0
+
+    def __init__(
+        self, settings: Settings, weights: ppo.Policy, actions: str | None = None, seed: int = 0
+    ) -> None:
+        self.config, self.weights = settings.env, jax.device_put(weights)
+        self.actions = actions or self.config.default_actions
+        if self.actions not in ("sample", "mode"):
+            raise UsageError(f"actions must be 'sample' or 'mode', not {actions!r}")
+        self._agent = ppo.make(
+            self.config.spec, dataclasses.replace(settings.ppo, precision="float32")
+        )
+        self._choose = jax.jit(self._choose_traced)
+        self._serve = self.config.serve_action
+        self.reset(seed)
+        self._next_seed = seed
+
+    def __repr__(self) -> str:
+        return f"<jaxppo policy for {self.config.env}, {self.source}>"
+
+    def reset(self, seed: int | None = None) -> None:
+        self._seed = self._next_seed if seed is None else seed
+        self._next_seed = self._seed + 1
+        self._obs: Any = np.zeros((1, *self.config.spec.observation_shape), self.config.spec.dtype)
+        self._frames, self._decisions = 0, 0
+        self._previous: list[np.ndarray] = []
+        self._seen: deque[int] = deque(maxlen=REMEMBERED_PICTURES)
+        self._stale = STALE_PICTURES
+
+    def __call__(self, observation: np.ndarray) -> Any:
+        repeat = self.config.action_repeat
+        if self._frames % repeat == 0:
+            frame = self.config.preprocess([*self._previous, np.asarray(observation)])
+            self._controls = self.config.controls(self.decide(frame))
+        elif self._frames % repeat == repeat - 1:
+            self._previous = [np.array(observation)]
+        self._frames += 1
+        return copy.copy(self._controls)
+
+    def decide(self, frame: np.ndarray) -> np.ndarray:
+        """The agent's own action for a preprocessed frame."""
+        counters = np.array([self._seed % 2**32, self._decisions], np.uint32)
+        self._obs, action = self._choose(self.weights, self._obs, frame[None], counters)
+        self._decisions += 1
+        action = np.asarray(action)
+        if not np.isfinite(action).all():
+            raise RunError("the policy's action is not finite")
+        return np.asarray(self._serve) if self._must_serve(frame) else action
+
+    def _choose_traced(
+        self, weights: ppo.Policy, obs: jax.Array, frame: jax.Array, counters: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        seed, decision = counters
+        obs = rollout.push_frame(obs, frame, decision == 0)
+        if self.actions == "mode":
+            return obs, self._agent.mode(weights, obs)[0]
+        key = jax.random.fold_in(jax.random.key(seed), decision)
+        return obs, self._agent.act(key, weights, obs)[0][0]
+
+    def _must_serve(self, frame: np.ndarray) -> bool:
+        """Frames do not tell of lost lives, but a game that waits shows nothing new."""
+        if self._serve is None:
+            return False
+        due, picture = self._stale >= STALE_PICTURES, hash(frame.tobytes())
+        self._stale = self._stale + 1 if picture in self._seen and not due else 0
+        self._seen.append(picture)
+        return due

@@ -1,0 +1,80 @@
+"""What a run says as it starts, and what it leaves for people as it ends."""
+
+import contextlib
+import importlib.metadata
+import json
+import platform
+from collections.abc import Callable
+from typing import Any
+
+from jaxppo import hardware
+from jaxppo.envs.config import count_cores
+from jaxppo.errors import UsageError
+from jaxppo.runs import curve, evaluation, files, metrics
+from jaxppo.runs.directory import RunDirectory
+from jaxppo.runs.policy import load_policy
+from jaxppo.runs.settings import Settings
+
+LIBRARIES = ("jaxppo", "jax", "flax", "optax", "numpy", "gymnasium", "ale-py", "envpool")
+
+
+def headline(settings: Settings, gigabytes: float) -> str:
+    env, ppo = settings.env, settings.ppo
+    layers = [f"conv {c}k{k}s{s}" for c, k, s in ppo.conv_layers_for(env.spec)]
+    layers += [f"dense {size}" for size in ppo.hidden_sizes]
+    return " | ".join(
+        [
+            f"{env.env}, preset {settings.run.preset}",
+            f"backend {env.backend}, {env.num_envs} environments",
+            f"network {', '.join(layers)}, {ppo.distribution_for(env.spec)}",
+            env.aids,
+            f"device {hardware.device_name()}, precision {ppo.precision}, about {gigabytes:.1f} GB",
+        ]
+    )
+
+
+def finish(
+    settings: Settings, directory: RunDirectory, totals: dict[str, Any], clock: Callable[[], float]
+) -> None:
+    """Draw the curve, evaluate, and write the summary, which marks the run as finished."""
+    title = f"{settings.env.env}, {settings.run.preset}, seed {settings.run.seed}"
+    picture = curve.draw(metrics.read(directory.metrics), title, settings.env.return_label)
+    files.write_atomically(directory.curve, picture)
+    directory.video.unlink(missing_ok=True)
+    result = _evaluate(settings, directory) if settings.run.eval_episodes else None
+    machine = {
+        "device": hardware.device_name(),
+        "cpu": hardware.cpu_name(),
+        "cores": count_cores(),
+        "precision": settings.ppo.precision,
+    }
+    summary = totals | {"seconds": clock(), "evaluation": result}
+    summary |= {"versions": _versions(), "hardware": machine}
+    files.write_atomically(directory.summary, json.dumps(summary, indent=2).encode() + b"\n")
+    print(f"{summary['steps']:,} steps; finished after {summary['seconds']:.1f} s")
+    if result:
+        print(evaluation.describe(result))
+    latest = list(directory.saved("step").values())[-1]
+    for path in (latest, directory.metrics, directory.summary, directory.curve, directory.video):
+        if path.exists():
+            print(f"wrote {path}")
+
+
+def _evaluate(settings: Settings, directory: RunDirectory) -> dict[str, Any] | None:
+    try:
+        settings.env.require_gymnasium()
+    except UsageError as error:
+        print(f"not evaluated: {error}, then run python -m jaxppo.evaluate on this run")
+        return None
+    episodes = settings.run.eval_episodes
+    print(f"evaluating {episodes} episodes on Gymnasium, and filming the first", flush=True)
+    policy = load_policy(directory.path)
+    return evaluation.evaluate(policy, episodes, evaluation.TEST_SEED, directory.video)
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions

@@ -18,7 +18,8 @@ import optax
 from jax.typing import DTypeLike
 
 from jaxppo.networks.conv import ConvStack
-from jaxppo.networks.dense import CPU_COMPILER_OPTIONS, Dense
+from jaxppo.hardware import CPU_OPTIONS
+from jaxppo.networks.dense import Dense
 
 
 class Shape(NamedTuple):
@@ -104,7 +105,7 @@ def main() -> None:
     shape = SHAPES[args.network]
     size = (16, args.batch, *shape.picture)
     minibatches = jnp.asarray(np.random.default_rng(0).integers(0, 256, size, np.uint8))
-    tuned = CPU_COMPILER_OPTIONS if jax.default_backend() == "cpu" else {}
+    tuned = CPU_OPTIONS if jax.default_backend() == "cpu" else {}
     # Name, network, minibatches per call, whether in a scan, compiler options.
     cases = [
         ("jaxppo, bfloat16", Ours(shape, jnp.bfloat16), 16, True, tuned),

@@ -117,8 +117,8 @@ def _digamma(x: Array) -> Array:
     return jax.jvp(_log_gamma, (x,), (jnp.ones_like(x),))[1]
 
 
-def _gamma_sample(key: Array, shape: Array, proposals: int = 5) -> Array:
-    """Marsaglia and Tsang (2000). All proposals fail under once in 3 million; that gives d."""
+def _gamma_sample(key: Array, shape: Array, proposals: int = 4) -> Array:
+    """Marsaglia and Tsang (2000). All proposals fail under once in 100,000; that gives d."""
     normal, uniform = jax.random.uniform(key, (2, proposals, *shape.shape), minval=1e-7)
     normal = jax.scipy.special.erfinv(2 * normal - 1) * math.sqrt(2)
     d = shape - 1 / 3

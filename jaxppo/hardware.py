@@ -12,13 +12,18 @@ import jax
 
 from jaxppo.errors import UsageError
 
-# XLA keeps to 256-bit vectors unless asked.
-CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+# Results do not depend on these. `benchmarks/convolution.py` shows what they save.
+CPU_OPTIONS: dict[str, int | str] = {
+    "xla_cpu_prefer_vector_width": 512,
+    # jax 0.10 otherwise drops optimization barriers before it fuses loops.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+}
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """`jax.jit` with our compiler options. JAX accepts those only on an outermost call."""
-    return jax.jit(function, compiler_options=CPU_OPTIONS, **options)
+    compiler_options = CPU_OPTIONS if jax.default_backend() == "cpu" else None
+    return jax.jit(function, compiler_options=compiler_options, **options)
 
 
 @functools.cache

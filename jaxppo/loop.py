@@ -42,7 +42,7 @@ def iterate(
     iterations = -(-int(total_steps) // batch)
     if start is not None and start.iteration >= iterations:
         return
-    key, done, learner, actors = begin(key, agent, env) if start is None else _resume(start, env)
+    key, done, learner, actors = _resume(begin(key, agent, env) if start is None else start, env)
     iteration = _make_iteration(agent, env)
     for i in range(done, iterations):
         assert actors is not None
@@ -67,9 +67,9 @@ def begin(key: Array, agent: Agent, env: Env) -> RunState:
 
 def _resume(start: RunState, env: Env) -> RunState:
     actors = start.actors
-    if actors is None or not env.on_device:
+    if actors is None or (start.iteration and not env.on_device):
         actors = _fresh_actors(start.key, start.iteration, env)
-    # Copied, so that the caller's state outlives the first iteration.
+    # A copy leaves the caller's state whole, and has no weak types to cause a second compilation.
     learner, actors = jax.tree.map(lambda x: jax.device_put(np.array(x)), (start.agent, actors))
     return RunState(jax.device_put(start.key), int(start.iteration), learner, actors)
 

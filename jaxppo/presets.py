@@ -15,20 +15,22 @@ class Preset(NamedTuple):
     on_backend: dict[str, dict[str, Any]] = {}  # noqa: RUF012
 
 
-_SLOW_BACKEND = {"num_envs": 16, "num_steps": 64, "minibatch_size": 256, "update_epochs": 6}
+# Steps are dear on the host, so updates come more often and use each step more.
+_HOST = {"num_envs": 16, "num_steps": 128, "minibatch_size": 256, "update_epochs": 6}
+_HOST |= {"learning_rate": 1e-3, "total_steps": 250_000}
 
 PRESETS = {
     "racer": Preset(
         RacingConfig,
-        "small picture, dashboard reader and shaping",
-        {"total_steps": 3_000_000, "learning_rate": 5e-4},
-        {"subprocess": _SLOW_BACKEND | {"total_steps": 500_000}},
+        "a small picture, the dashboard reader and shaping",
+        {"total_steps": 3_000_000, "num_envs": 256, "minibatch_size": 1024, "update_epochs": 2},
+        {"subprocess": _HOST},
     ),
     "racer-quick": Preset(
         RacingConfig,
         "the same, as short as it can be",
-        {"total_steps": 500_000},
-        {"subprocess": _SLOW_BACKEND},
+        {"total_steps": 300_000, "frame_size": 16, "hidden_sizes": (128, 128), "learning_rate": 2e-3},
+        {"subprocess": _HOST},
     ),
     "racer-best": Preset(
         RacingConfig,
@@ -48,10 +50,10 @@ PRESETS = {
             "conv_kernels": (4, 3),
             "conv_strides": (4, 2),
             "hidden_sizes": (256,),
-            "centre_pixels": True,
+            "pixels": "centred",
             "pixel_range": 32.0,
         },
-        {"subprocess": _SLOW_BACKEND, "envpool": _SLOW_BACKEND},
+        {"subprocess": _HOST, "envpool": _HOST | {"num_envs": 32, "total_steps": 600_000}},
     ),
     "atari": Preset(
         AtariConfig,
@@ -68,6 +70,7 @@ PRESETS = {
             "clip_coef": 0.1,
             "clip_vloss": True,
             "ent_coef": 0.01,
+            "vf_coef": 0.5,
             "hidden_sizes": (512,),
             "layer_norm": False,
         },
@@ -81,14 +84,16 @@ PRESETS = {
             "num_steps": 64,
             "minibatch_size": 256,
             "frame_size": 42,
+            "learning_rate": 1e-3,
             "gamma": 0.99,
             "gae_lambda": 0.9,
             "ent_coef": 0.01,
+            "vf_coef": 0.5,
             "conv_channels": (16, 32),
             "conv_kernels": (6, 4),
             "conv_strides": (3, 2),
             "hidden_sizes": (256,),
-            "centre_pixels": True,
+            "pixels": "centred",
             "pixel_range": 16.0,
         },
     ),

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
 
@@ -18,11 +19,12 @@ from jaxppo.types import Agent, Metrics, Rollout, Spec
 __all__ = ["Config", "Extras", "Policy", "State", "make"]
 
 MID_GREY = 128
+DIMMING = 2  # bits
 
 
 class Policy(NamedTuple):
     params: Any
-    background: Array | None = None  # the picture that `centre_pixels` subtracts
+    background: Array | None = None  # the picture that `pixels` subtracts
 
 
 class State(NamedTuple):
@@ -83,7 +85,7 @@ def default_network(spec: Spec, config: Config) -> ActorCritic:
         conv_layers=config.conv_layers_for(spec),
         layer_norm=config.layer_norm,
         log_std=distribution == "gaussian",
-        pixel_centre=MID_GREY if config.centre_pixels else 0,
+        pixel_centre=0 if config.pixels == "plain" else MID_GREY,
         pixel_scale=1 / config.pixel_range,
         dtype=jnp.dtype(hardware.resolve_precision(config.precision)),
     )
@@ -107,28 +109,28 @@ class _PPO:
                 f"for one observation the network must return a head of shape {wanted[0]} and a "
                 f"value of shape {wanted[1]}, not {head.shape} and {value.shape}"
             )
-        background = obs[0] if self.config.centre_pixels and self.spec.is_picture else None
+        background = obs[0] if self.config.pixels != "plain" and self.spec.is_picture else None
         return State(Policy(params, background), self.optimizer.init(params), jnp.int32(0))
 
     def act(self, key: Array, policy: Policy, obs: Array) -> tuple[Array, Extras]:
-        distribution, value = self._apply(policy.params, _centred(policy, obs))
+        distribution, value = self._apply(policy.params, self._centred(policy, obs))
         action = distribution.sample(key)
         return action, Extras(distribution.log_prob(action), value)
 
     def mode(self, policy: Policy, obs: Array) -> Array:
-        return self._apply(policy.params, _centred(policy, obs))[0].centre()
+        return self._apply(policy.params, self._centred(policy, obs))[0].centre()
 
     def update(
         self, key: Array, state: State, rollout: Rollout, last_obs: Array, progress: float = 0.0
     ) -> tuple[State, Metrics]:
         config = self.config
-        _, last_value = self._apply(state.policy.params, _centred(state.policy, last_obs))
+        _, last_value = self._apply(state.policy.params, self._centred(state.policy, last_obs))
         value = jnp.concatenate([rollout.extras.value, last_value[None]])
         discount = jnp.where(rollout.terminated, 0.0, config.gamma)
         advantage = gae(rollout.reward, discount, value, rollout.valid, config.gae_lambda)
 
         policy = self._with_background(state, rollout)
-        obs = _centred(policy, rollout.obs)
+        obs = self._centred(policy, rollout.obs)
         batch = Batch(obs, rollout.action, rollout.extras, advantage, rollout.valid)
         batch = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch)
         annealing = 1 - progress if config.anneal_lr else 1.0
@@ -184,10 +186,10 @@ class _PPO:
         size, epochs = num_steps * num_envs, self.config.update_epochs
         minibatch_size = min(self.config.minibatch_size, size * shards)
         count = count_minibatches(num_envs * shards, num_steps, minibatch_size)
-        rows = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (epochs, size))
-        return jax.random.permutation(key, rows, axis=1, independent=True).reshape(
-            epochs * count, -1
-        )
+        # Sorting one array, with the row in its low bits, is far quicker than `permutation`.
+        low = np.uint32(2 ** (size - 1).bit_length() - 1)
+        keys = jax.random.bits(key, (epochs, size), jnp.uint32) & ~low | jnp.arange(size, dtype="u4")
+        return (jnp.sort(keys, stable=False) & low).reshape(epochs * count, -1)
 
     def _with_background(self, state: State, rollout: Rollout) -> Policy:
         """Measure the background once. Most of an Atari screen never changes, and only slows
@@ -206,8 +208,13 @@ class _PPO:
         total = losses.masked_variance(target, batch.valid, self.axis_name)
         return 1 - unexplained / jnp.maximum(total, 1e-12)
 
-
-def _centred(policy: Policy, obs: Array) -> Array:
-    if policy.background is None:
-        return obs
-    return jnp.clip(obs.astype(jnp.int16) - policy.background + MID_GREY, 0, 255).astype(jnp.uint8)
+    def _centred(self, policy: Policy, obs: Array) -> Array:
+        if policy.background is None:
+            return obs
+        levels = obs.astype(jnp.int16) - policy.background
+        if self.config.pixels == "motion":
+            depth = self.spec.frame_shape[0]
+            motion = obs[..., depth:, :, :].astype(jnp.int16) - obs[..., :-depth, :, :]
+            # What stands still is dimmed, or a wall of bricks would outshine the ball.
+            levels = jnp.concatenate([motion, levels[..., -depth:, :, :] >> DIMMING], axis=-3)
+        return jnp.clip(levels + MID_GREY, 0, 255).astype(jnp.uint8)

@@ -54,7 +54,7 @@ class Config(abc.ABC):
         60.0, "seconds before a silent worker counts as hung", low=0.1, high=1e6
     )
     action_repeat: int = setting(4, "frames for which an action is held", low=1, high=100)
-    frame_size: int = setting(32, "side of the grey picture that the agent sees", low=8, high=160)
+    frame_size: int = setting(24, "side of the grey picture that the agent sees", low=8, high=160)
     frame_stack: int = setting(1, "pictures that the agent sees at once", low=1, high=64)
 
     def __post_init__(self) -> None:

@@ -8,13 +8,6 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import DTypeLike
 
-# For `jax.jit`. They only buy speed: `benchmarks/convolution.py` shows how much.
-CPU_COMPILER_OPTIONS: dict[str, int | str] = {
-    "xla_cpu_prefer_vector_width": 512,
-    # jax 0.10 otherwise drops optimization barriers before it fuses loops.
-    "xla_disable_hlo_passes": "cse_barrier_expander",
-}
-
 
 def to_bits(x: jax.Array, dtype: DTypeLike) -> jax.Array:
     """Round to `dtype` and view as integers.

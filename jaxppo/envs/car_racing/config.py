@@ -28,11 +28,11 @@ class RacingConfig(config.Config):
     shaping: bool = setting(True, "reward progress, and end a training episode once it is lost")
     reward_scale: float = setting(0.02, "training rewards are multiplied by this", low=0)
     lost_lap_penalty: float = setting(30.0, "shaping: the cost of skipping a tile", low=0)
-    grass_penalty: float = setting(0.0, "shaping: the cost of a wheel on grass, a step", low=0)
+    grass_penalty: float = setting(0.5, "shaping: the cost of a wheel on grass, a step", low=0)
     patience: int = setting(80, "shaping: frames without progress that lose the lap", low=1)
-    steering_range: float = setting(0.6, "the steering of the largest action", low=0, high=1)
-    brake_range: float = setting(0.85, "the braking of the largest action", low=0, high=1)
-    gas_bias: float = setting(0.0, "the gas of the middle action", low=0, high=4)
+    steering_range: float = setting(0.5, "the steering of the largest action", low=0, high=1)
+    brake_range: float = setting(0.7, "the braking of the largest action", low=0, high=1)
+    gas_bias: float = setting(0.3, "the gas of the middle action", low=0, high=4)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -69,7 +69,7 @@ class RacingConfig(config.Config):
             raise UsageError("Gymnasium's CarRacing needs Box2D: pip install swig box2d-py")
 
     def gymnasium_env(self, render_mode: str | None = None) -> gymnasium.Env:
-        return gymnasium.make(ENV_ID, render_mode=render_mode)
+        return gymnasium.make(ENV_ID, render_mode=render_mode, disable_env_checker=True)
 
     def game(self, env: gymnasium.Env, training: bool) -> RacingGame:
         return RacingGame(self, env, shaped=training and self.shaping)

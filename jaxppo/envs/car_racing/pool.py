@@ -24,7 +24,7 @@ class Pool(NamedTuple):
 
 def generation_size(num_envs: int) -> int:
     """Enough for variety, and few enough that making them is a small share of training."""
-    return int(np.clip(num_envs // 4, 4, 256))
+    return int(np.clip(num_envs // 2, 4, 512))
 
 
 @partial(jax.jit, static_argnums=2)

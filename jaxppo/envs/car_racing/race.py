@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxppo.envs.car_racing import constants as c
 from jaxppo.envs.car_racing import dynamics
 from jaxppo.envs.car_racing.dynamics import WHEEL_HALF_WIDTH, WHEEL_RADIUS, Car
-from jaxppo.envs.car_racing.track import MAX_TILES, NOWHERE, Tracks, look_up, nearest_joint
+from jaxppo.envs.car_racing.track import MAX_TILES, NOWHERE, Joints, Tracks, joint_at, look_up, nearest_joint
 
 Tree = TypeVar("Tree")
 
@@ -47,12 +47,12 @@ class Outcome(NamedTuple):
 
 
 def start(tracks: Tracks, slot: Array) -> Race:
-    x, y = look_up(tracks.joints, slot, jnp.array(0))[:2]
+    x, y, *_ = joint_at(tracks, slot, jnp.array(0))
     heading = tracks.start_heading[slot]
     # The first contacts are made before the joints have pulled the wheels into place.
     wheels = x + dynamics.WHEEL_X, y + dynamics.WHEEL_Y, jnp.cos(heading), jnp.sin(heading)
     on_road, rearmost, visited = _contacts(tracks, slot, x, y, jnp.broadcast_arrays(*wheels))
-    score = _count(visited) * c.LAP_REWARD / tracks.length[slot]
+    score = _count(visited) * np.float32(c.LAP_REWARD) / tracks.length[slot]
     zero = jnp.zeros((), jnp.int32)
     return Race(slot, dynamics.place(x, y, heading), zero, on_road, rearmost, visited, score, zero)
 
@@ -94,9 +94,10 @@ def _contacts(
     """Which wheels are on the road, the lowest tile that one touches, and those tiles as bits."""
     near = nearest_joint(tracks, slot, x, y)
     length = tracks.length[slot]
-    tile = jnp.concatenate([near + WINDOW, look_up(tracks.rival, slot, near) + WINDOW]) % length
-    front = look_up(tracks.joints, slot, tile)
-    back = look_up(tracks.joints, slot, jnp.where(tile == 0, length, tile) - 1)
+    tile = jnp.concatenate([near + WINDOW, look_up(tracks.rival, slot, near) + WINDOW])
+    tile = jnp.where(tile < 0, tile + length, jnp.where(tile >= length, tile - length, tile))
+    front = joint_at(tracks, slot, tile)
+    back = joint_at(tracks, slot, jnp.where(tile == 0, length, tile) - 1)
     corners = [
         _road_edge(front, -1),
         _road_edge(front, 1),
@@ -104,6 +105,8 @@ def _contacts(
         _road_edge(back, -1),
     ]
     touching = _overlap(corners, *(pose[:, None] for pose in wheels))
+    # Without the barrier, XLA repeats the test for each of its three uses.
+    touching = lax.optimization_barrier(touching)
     touched = touching.any(axis=0)
     bit = jnp.where(touched, jnp.uint32(1) << (tile & 31).astype(jnp.uint32), 0)
     words = jnp.where(tile >> 5 == jnp.arange(WORDS)[:, None], bit, 0)
@@ -111,9 +114,9 @@ def _contacts(
     return touching.any(axis=1), rearmost, jnp.bitwise_or.reduce(words, axis=1)
 
 
-def _road_edge(joint: Array, side: int) -> tuple[Array, Array]:
+def _road_edge(joint: Joints, side: int) -> tuple[Array, Array]:
     reach = side * c.ROAD_HALF_WIDTH
-    return joint[:, 0] + reach * joint[:, 2], joint[:, 1] + reach * joint[:, 3]
+    return joint.x + reach * joint.cos, joint.y + reach * joint.sin
 
 
 def _overlap(

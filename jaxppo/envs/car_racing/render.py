@@ -4,7 +4,10 @@ A shape's share of a pixel is a ramp in the distance to its edge, one pixel wide
 to the area average that Gymnasium takes of its window.
 """
 
+import functools
 import math
+import operator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -15,14 +18,23 @@ from jaxppo.envs.car_racing import constants as c
 from jaxppo.envs.car_racing import dashboard, dynamics
 from jaxppo.envs.car_racing.preprocess import car_box, scene_rows
 from jaxppo.envs.car_racing.race import Race
-from jaxppo.envs.car_racing.track import Tracks, look_up, nearest_joint
+from jaxppo.envs.car_racing.track import NOWHERE, Tracks, joint_at, look_up, nearest_joint
 
 RGB = np.eye(3, dtype=np.float32)
 KERB_RED, HULL_RED = np.array([[255, 0, 0], [204, 0, 0]], np.float32)
 TYRE_STRIPE = 77.0
-# The hull is symmetric: its half width, at points from tail to nose.
-HULL_Y = np.array([-2.4, -1.8, -1.79, -0.8, -0.2, 0.4, 0.41, 2.19, 2.2, 2.6], np.float32)
-HULL_HALF_WIDTH = np.array([1, 1, 0.4, 1, 1, 0.5, 0.4, 0.31, 1.2, 1.2], np.float32)
+# The hull is symmetric. Each piece runs from one y to another, between two half widths.
+HULL = np.array(
+    [
+        (-2.4, -1.8, 1.0, 1.0),
+        (-1.8, -0.8, 0.4, 1.0),
+        (-0.8, -0.2, 1.0, 1.0),
+        (-0.2, 0.4, 1.0, 0.5),
+        (0.4, 2.2, 0.4, 0.31),
+        (2.2, 2.6, 1.2, 1.2),
+    ],
+    np.float32,
+)
 # pygame fills every pixel that a polygon's edge touches.
 BLEED = 0.5
 
@@ -54,19 +66,28 @@ class View(NamedTuple):
 
 
 def frame(tracks: Tracks, race: Race, palette: Palette, view: View) -> Array:
-    """A whole frame as uint8 [channels, height, width]."""
+    """A whole frame, [height, width], with a pixel's channels as the bytes of one int32.
+
+    XLA would work out a pixel's geometry again for each channel of an array that had them apart.
+    """
     rows, columns = view.edges
-    scene = _add_car(scenery(tracks, race, palette, view), race, view)
+    scene = _add_car(_pack(scenery(tracks, race, palette, view)), race, view)
     strip = dashboard.draw(race.car, race.score, rows[view.scene_rows :], columns, view.mix)
-    return jnp.concatenate([expose(scene), expose(strip)], axis=1)
+    return jnp.concatenate([scene, _pack(strip)])
 
 
-def expose(picture: Array) -> Array:
-    return jnp.clip(picture + (0.5 - c.SCALING_LOSS), 0, 255).astype(jnp.uint8)
+def unpack(pixels: Array, channels: int = 3) -> Array:
+    """The result of `frame` as uint8 [..., channels]."""
+    return (pixels[..., None] >> 8 * jnp.arange(channels)).astype(jnp.uint8)
 
 
-def scenery(tracks: Tracks, race: Race, palette: Palette, view: View) -> Array:
-    """Grass, road and kerbs above the dashboard, as float [channels, rows, width]."""
+def _pack(channels: Iterable[Array]) -> Array:
+    levels = [jnp.clip(x + (0.5 - c.SCALING_LOSS), 0, 255).astype(jnp.int32) for x in channels]
+    return functools.reduce(operator.or_, [level << 8 * i for i, level in enumerate(levels)])
+
+
+def scenery(tracks: Tracks, race: Race, palette: Palette, view: View) -> list[Array]:
+    """Grass, road and kerbs above the dashboard, as a float [rows, width] for each channel."""
     rows, columns = view.edges
     zoom = _zoom(race)
     right, ahead = _from_camera(rows[: view.scene_rows + 1], columns, zoom)
@@ -76,34 +97,41 @@ def scenery(tracks: Tracks, race: Race, palette: Palette, view: View) -> Array:
     sharpness = zoom / math.sqrt(rows[1] * columns[1])
 
     field = _ramp(c.PLAYFIELD - jnp.maximum(jnp.abs(x), jnp.abs(y)), sharpness)
-    grass = _stripes(x, sharpness) * _stripes(y, sharpness)
+    squares = _stripes(x, sharpness) * _stripes(y, sharpness)
     tile, aside = _locate(tracks, race.slot, x, y)
     half_width = c.ROAD_HALF_WIDTH + BLEED / zoom
-    road = _band(aside, half_width, sharpness)
+    paved = _band(aside, half_width, sharpness)
     side = look_up(tracks.kerbs, race.slot, tile)
     kerb_centre = side * (half_width + c.KERB_WIDTH / 2)
     kerb = side * side * _band(aside - kerb_centre, c.KERB_WIDTH / 2, sharpness)
-    word = race.visited.at[(tile >> 5).astype(jnp.uint32)].get(mode="promise_in_bounds")
-    fresh = word >> (tile & 31).astype(jnp.uint32) & 1 == 0
-    shade = jnp.where(fresh, jnp.floor(2.55 * (tile % 3)), 0)
+    lawn, shade = (1 - paved - kerb) * field, _shade(race, tile)
 
-    def colour(rgb: Array | np.ndarray) -> Array:
-        return jnp.sum(rgb[:, None] * view.mix, axis=0)[:, None, None]
-
-    lawn = field * (colour(palette.ground) + grass * colour(palette.grass - palette.ground))
-    kerb_colour = jnp.where(tile & 1, colour(KERB_RED), 255)
-    return (1 - road - kerb) * lawn + road * (colour(palette.road) + shade) + kerb * kerb_colour
+    colours = jnp.sum(jnp.stack([*palette, KERB_RED])[:, :, None] * view.mix, axis=1)
+    return [
+        lawn * (ground + squares * (grass - ground))
+        + paved * (road + shade)
+        + kerb * jnp.where(tile & 1, red, 255)
+        for road, ground, grass, red in colours.T
+    ]
 
 
 def _locate(tracks: Tracks, slot: Array, x: Array, y: Array) -> tuple[Array, Array]:
     """The tile beside each point, and how far right of the centre line the point is."""
     near = nearest_joint(tracks, slot, x, y)
-    joint = look_up(tracks.joints, slot, near)
-    dx, dy, cos, sin = x - joint[..., 0], y - joint[..., 1], joint[..., 2], joint[..., 3]
-    along = cos * dy - sin * dx
-    tile = jnp.minimum(near + (along > 0), tracks.kerbs.shape[1] - 1)
+    joint = joint_at(tracks, slot, near)
+    dx, dy = x - joint.x, y - joint.y
+    along = joint.cos * dy - joint.sin * dx
+    tile = jnp.minimum(near + (along > 0), NOWHERE)
     tile = jnp.where(tile == tracks.length[slot], 0, tile)
-    return tile, cos * dx + sin * dy + jnp.abs(along) * joint[..., 4]
+    return tile, joint.cos * dx + joint.sin * dy + jnp.abs(along) * joint.bend
+
+
+def _shade(race: Race, tile: Array) -> Array:
+    """Until they are touched, tiles are lighter by 0, 2 and 5 levels in turn."""
+    word = race.visited.at[(tile >> 5).astype(jnp.uint32)].get(mode="promise_in_bounds")
+    fresh = word >> (tile & 31).astype(jnp.uint32) & 1 == 0
+    third = tile - 3 * jnp.floor((tile + 0.5) / 3)
+    return jnp.where(fresh, jnp.floor(2.55 * third), 0)
 
 
 def _add_car(scene: Array, race: Race, view: View) -> Array:
@@ -122,12 +150,15 @@ def _add_car(scene: Array, race: Race, view: View) -> Array:
     stripes = (tread * _band(along - middle, half_length, sharp_y)).sum(0)
 
     lines = y + (np.arange(4, dtype=np.float32)[:, None, None] - 1.5) / 4 / sharp_y
-    half_width = jnp.interp(lines, HULL_Y, HULL_HALF_WIDTH + bleed, left=0, right=0)
+    tail, nose, at_tail, at_nose = HULL.T[:, :, None, None, None]
+    widths = at_tail + (at_nose - at_tail) * (lines - tail) / (nose - tail) + bleed
+    half_width = jnp.where((tail <= lines) & (lines < nose), widths, 0).sum(0)
     hull = _band(x, half_width, sharp_x).mean(0)
 
-    patch = scene[:, top:bottom, left:right] * (1 - tyres) + TYRE_STRIPE * stripes
+    under = unpack(scene[top:bottom, left:right], view.mix.shape[1]).astype(jnp.float32)
+    patch = (under.transpose(2, 0, 1) + c.SCALING_LOSS) * (1 - tyres) + TYRE_STRIPE * stripes
     patch += hull * ((HULL_RED @ view.mix)[:, None, None] - patch)
-    return scene.at[:, top:bottom, left:right].set(patch)
+    return scene.at[top:bottom, left:right].set(_pack(patch))
 
 
 def _stripe(phase: Array) -> tuple[Array, Array]:

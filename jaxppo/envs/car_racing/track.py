@@ -43,12 +43,20 @@ class Outline(NamedTuple):
     closed: Array  # False if the attempt failed, and the caller must draw again
 
 
+class Joints(NamedTuple):
+    x: Array
+    y: Array
+    cos: Array  # of the heading
+    sin: Array
+    bend: Array  # the tangent of half the turn made there
+
+
 class Tracks(NamedTuple):
     """Several tracks. The first axis of every array is the slot."""
 
     length: Array  # [slots]
     start_heading: Array  # [slots]
-    joints: Array  # [slots, MAX_TILES, 5]: x, y, cos and sin of the heading, tan of half the turn
+    joints: Joints  # [slots, MAX_TILES]
     kerbs: Array  # [slots, MAX_TILES]: each tile's side that has a kerb, as -1, 0 or 1
     grid: Array  # [slots, GRID * GRID]: the joint nearest to each cell
     rival: Array  # [slots, MAX_TILES]: the nearest joint on another stretch
@@ -122,7 +130,7 @@ def build(line: Outline) -> Tracks:
     ahead = (row + 1) % line.length
     dx, dy = x[ahead] - x, y[ahead] - y
     bend = jnp.where(real, (cos * dx + sin * dy) / (sin * dx - cos * dy), 0)
-    joints = jnp.stack([x, y, jnp.where(real, cos, 1), jnp.where(real, sin, 0), bend], axis=-1)
+    joints = Joints(x, y, jnp.where(real, cos, 1), jnp.where(real, sin, 0), bend)
     kerbs = _kerbs(line.heading, line.length)
     return Tracks(
         line.length, line.heading[0], joints, kerbs, _grid(x, y), _rivals(x, y, line.length)
@@ -173,10 +181,17 @@ def _rivals(x: Array, y: Array, length: Array) -> Array:
 
 
 def look_up(table: Array, slot: Array, row: Array) -> Array:
-    """`table[slot, row]` for rows known to exist, without the cost of checking them."""
-    flat = table.reshape(-1, *table.shape[2:])
+    """`table[slot, row]` for rows known to exist.
+
+    XLA vectorises unchecked look-ups of single numbers in a flat table, and fuses them with the
+    arithmetic around them. `benchmarks/simulator.py` is three times slower with plain indexing.
+    """
     index = (slot * table.shape[1] + row).astype(jnp.uint32)
-    return flat.at[index].get(mode="promise_in_bounds")
+    return table.reshape(-1).at[index].get(mode="promise_in_bounds")
+
+
+def joint_at(tracks: Tracks, slot: Array, row: Array) -> Joints:
+    return Joints(*(look_up(table, slot, row) for table in tracks.joints))
 
 
 def nearest_joint(tracks: Tracks, slot: Array, x: Array, y: Array) -> Array:

@@ -12,7 +12,7 @@ from jaxppo.envs.car_racing import constants as c
 from jaxppo.envs.car_racing import dashboard, dynamics, pool, preprocess, race, render, shaping
 from jaxppo.envs.car_racing.config import RacingConfig
 from jaxppo.envs.car_racing.race import Race
-from jaxppo.envs.car_racing.track import Tracks, look_up
+from jaxppo.envs.car_racing.track import Tracks, joint_at
 from jaxppo.types import Env, TimeStep
 
 
@@ -52,8 +52,8 @@ def _first_episodes(config: RacingConfig, tracks: pool.Pool) -> tuple[Episode, T
 
 def _refresh(config: RacingConfig, state: State) -> State:
     generation, age = (int(x) for x in jax.device_get((state.generation, state.age)))
-    # By now every episode on the older generation has ended, so it can be replaced.
-    if age > c.MAX_FRAMES // config.action_repeat + 1:
+    # By now every episode on the older generation has long ended, so it can be replaced.
+    if age > 2 * c.MAX_FRAMES // config.action_repeat:
         generation += 1
         counters = jax.device_put((np.int32(generation), np.int32(0)))
         state = state._replace(generation=counters[0], age=counters[1])
@@ -112,7 +112,7 @@ def _play(
 
 def _standing(tracks: Tracks, now: Race) -> shaping.Standing:
     frontier = race.first_unvisited(now)
-    x, y, cos, sin, _ = look_up(tracks.joints, now.slot, jnp.maximum(frontier - 1, 0))
+    x, y, cos, sin, _ = joint_at(tracks, now.slot, jnp.maximum(frontier - 1, 0))
     car_x, car_y = dynamics.origin(now.car)
     lead = cos * (car_y - y) - sin * (car_x - x)
     return shaping.Standing(frontier, lead, now.rearmost, jnp.sum(~now.on_road), now.frames)
@@ -122,6 +122,6 @@ def observe(config: RacingConfig, tracks: Tracks, now: Race) -> Array:
     """What `config.preprocess` makes of the full frame, drawn directly at the policy's size."""
     view = render.View(config.frame_size, config.frame_size, preprocess.LUMA)
     if not config.dashboard_reader:
-        return render.frame(tracks, now, render.Palette(), view)
-    scene = render.scenery(tracks, now, render.Palette(), view) - c.SCALING_LOSS
-    return preprocess.features(scene, dashboard.bar_lengths(now.car))
+        return render.frame(tracks, now, render.Palette(), view).astype(jnp.uint8)[None]
+    (scene,) = render.scenery(tracks, now, render.Palette(), view)
+    return preprocess.features(scene[None] - c.SCALING_LOSS, dashboard.bar_lengths(now.car))

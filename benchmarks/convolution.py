@@ -17,8 +17,8 @@ import numpy as np
 import optax
 from jax.typing import DTypeLike
 
-from jaxppo.networks.conv import ConvStack
 from jaxppo.hardware import CPU_OPTIONS
+from jaxppo.networks.conv import ConvStack
 from jaxppo.networks.dense import Dense
 
 

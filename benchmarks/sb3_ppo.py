@@ -1,6 +1,7 @@
 """Stable-Baselines3's PPO, as it comes, on the same environments as the other baselines."""
 
 import math
+from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
 
@@ -116,14 +117,11 @@ def make_model(adapter: Adapter, recipe: Recipe, seed: int, device: str) -> PPO:
     return model
 
 
-def train(
-    env: VectorEnv, recipe: Recipe, *, seed: int, device: str, iterations: int
-) -> list[Iteration]:
-    """Run the first `iterations` of the recipe. GAE counts as acting, where the library does it."""
+def train(env: VectorEnv, recipe: Recipe, *, seed: int, device: str) -> Iterator[Iteration]:
+    """GAE counts as acting, where the library does it."""
     adapter, clock = Adapter(env), RolloutClock()
     model = make_model(adapter, recipe, seed, device)
-    results = []
-    for _ in range(iterations):
+    for _ in range(0, recipe.total_steps, recipe.batch_size):
         adapter.seconds, adapter.scores = 0.0, []
         model.lr_schedule = ConstantSchedule(recipe.learning_rate_at(model.num_timesteps))
         start = perf_counter()
@@ -132,9 +130,6 @@ def train(
             torch.cuda.synchronize()
         update_seconds = perf_counter() - clock.ended
         act_seconds = clock.ended - start - adapter.seconds
-        results.append(
-            Iteration(
-                recipe.batch_size, adapter.seconds, act_seconds, update_seconds, adapter.scores
-            )
+        yield Iteration(
+            recipe.batch_size, adapter.seconds, act_seconds, update_seconds, adapter.scores
         )
-    return results

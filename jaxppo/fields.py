@@ -54,7 +54,10 @@ def parse(field: dataclasses.Field, value: Any) -> Any:
             return tuple(_whole(word) for word in re.split(r"[\s,()\[\]]+", text) if word)
         if kind is str:
             return value.strip()
-        return _whole(text) if kind is int else float(text)
+        if kind is int:
+            grouped = re.fullmatch(r"\d{1,3}(,\d{3})+", text)
+            return _whole(text.replace(",", "") if grouped else text)
+        return float(text)
     except (ValueError, KeyError, ArithmeticError, AttributeError):
         wanted = {bool: "true or false", tuple: "whole numbers, as in 64,64", str: "a name"}
         wanted |= {int: "a whole number", float: "a number"}

@@ -29,7 +29,12 @@ PRESETS = {
     "racer-quick": Preset(
         RacingConfig,
         "the same, as short as it can be",
-        {"total_steps": 300_000, "frame_size": 16, "hidden_sizes": (128, 128), "learning_rate": 2e-3},
+        {
+            "total_steps": 300_000,
+            "frame_size": 16,
+            "hidden_sizes": (128, 128),
+            "learning_rate": 2e-3,
+        },
         {"subprocess": _HOST},
     ),
     "racer-best": Preset(

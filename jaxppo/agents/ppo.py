@@ -188,7 +188,9 @@ class _PPO:
         count = count_minibatches(num_envs * shards, num_steps, minibatch_size)
         # Sorting one array, with the row in its low bits, is far quicker than `permutation`.
         low = np.uint32(2 ** (size - 1).bit_length() - 1)
-        keys = jax.random.bits(key, (epochs, size), jnp.uint32) & ~low | jnp.arange(size, dtype="u4")
+        keys = jax.random.bits(key, (epochs, size), jnp.uint32) & ~low | jnp.arange(
+            size, dtype="u4"
+        )
         return (jnp.sort(keys, stable=False) & low).reshape(epochs * count, -1)
 
     def _with_background(self, state: State, rollout: Rollout) -> Policy:

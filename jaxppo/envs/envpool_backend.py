@@ -18,11 +18,7 @@ from jaxppo.types import Env, TimeStep
 def make(config: Config) -> Env:
     if importlib.util.find_spec("envpool") is None:
         raise UsageError("envpool is not installed; use --backend subprocess")
-    batch: host.Batch
-    if isinstance(config, AtariConfig):
-        batch = Lives(config, _Atari(config))
-    else:
-        batch = _Racing(config)
+    batch = Lives(config, _Atari(config)) if isinstance(config, AtariConfig) else _Racing(config)
     return host.as_env(batch, config.spec, config.num_envs)
 
 

@@ -28,6 +28,8 @@ def evaluate(
     config.require_gymnasium()
     if video is not None and video.suffix.lower() not in CODECS:
         raise UsageError(f"the video must be {' or '.join(CODECS)}, not {video.name}")
+    if video is not None and not video.parent.is_dir():
+        raise UsageError(f"there is no folder {video.parent} for the video")
     results: dict[int, tuple[float, bool]] = {}
     queue = iter(range(episodes))
 

@@ -124,14 +124,12 @@ class _Run:
     def _iterate(self, agent: Agent, env: Env) -> None:
         run, saved_at, resumed_at = self.settings.run, time.monotonic(), None
         self.signals.check()
-        for self.state, latest in loop.iterate(
-            self.state.key, agent, env, run.total_steps, self.state
-        ):
+        for state, latest in loop.iterate(self.state.key, agent, env, run.total_steps, self.state):
             # A process's first iteration is mostly compilation.
             if resumed_at is not None:
                 self.timed_steps += self.settings.batch_size
                 self.timed_seconds += time.monotonic() - resumed_at
-            self.step = latest["step"]
+            self.state, self.step = state, latest["step"]
             self._record(latest)
             if self.finished():
                 return

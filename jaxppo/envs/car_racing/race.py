@@ -11,7 +11,15 @@ from jax import Array, lax
 from jaxppo.envs.car_racing import constants as c
 from jaxppo.envs.car_racing import dynamics
 from jaxppo.envs.car_racing.dynamics import WHEEL_HALF_WIDTH, WHEEL_RADIUS, Car
-from jaxppo.envs.car_racing.track import MAX_TILES, NOWHERE, Joints, Tracks, joint_at, look_up, nearest_joint
+from jaxppo.envs.car_racing.track import (
+    MAX_TILES,
+    NOWHERE,
+    Joints,
+    Tracks,
+    joint_at,
+    look_up,
+    nearest_joint,
+)
 
 Tree = TypeVar("Tree")
 

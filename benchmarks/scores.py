@@ -1,0 +1,86 @@
+"""Time to a score: train from a cold start on each seed, then score on Gymnasium's test seeds.
+
+Flags that this script does not know go to `jaxppo.train`, as in
+`python -m benchmarks.scores --env CarRacing-v3 --preset racer-quick --seeds 0 1 2 3 4`.
+"""
+
+import json
+import multiprocessing
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+import jaxppo
+from benchmarks import output
+from benchmarks.process import run_python
+from jaxppo.envs.config import count_cores
+
+# A finished lap scores at least this, and nothing else can.
+LAP = 900
+
+
+def play(run_dir: Path, env_id: str, seeds: list[int]) -> list[float]:
+    """A user's own loop: `load_policy` in an untouched environment."""
+    policy, env, scores = jaxppo.load_policy(run_dir), gymnasium.make(env_id), []
+    for seed in seeds:
+        (obs, _), score, done = env.reset(seed=seed), 0.0, False
+        policy.reset()
+        while not done:
+            obs, reward, terminated, truncated, _ = env.step(policy(obs))
+            score, done = score + float(reward), terminated or truncated
+        scores.append(score)
+    return scores
+
+
+def own_loop(run_dir: Path, env_id: str, episodes: int) -> np.ndarray:
+    shares = [share.tolist() for share in np.array_split(range(episodes), count_cores())]
+    with multiprocessing.get_context("spawn").Pool(len(shares)) as pool:
+        return np.concatenate(pool.map(partial(play, run_dir, env_id), shares))
+
+
+def measure(run_dir: Path, flags: list[str], episodes: int, untouched: bool) -> dict[str, Any]:
+    train = ["-m", "jaxppo.train", *flags, "--eval-episodes", "0", "--run-dir", str(run_dir)]
+    _, seconds, gigabytes = run_python(*train)
+    summary = json.loads((run_dir / "summary.json").read_text())
+    row = {"steps": summary["steps"], "steps/s": summary["steps_per_second"]}
+    row |= {"seconds": seconds, "peak GB": gigabytes}
+    env_id = json.loads((run_dir / "config.json").read_text())["env"]
+    if untouched:
+        scores = own_loop(run_dir, env_id, episodes)
+        simulated = own_loop(run_dir, f"jaxppo:jaxppo/{env_id}", episodes)
+        row["score in the simulator"] = float(simulated.mean())
+    else:
+        evaluate = ["-m", "jaxppo.evaluate", str(run_dir), "--json", "--episodes", str(episodes)]
+        scores = np.array(json.loads(run_python(*evaluate)[0])["returns"])
+    row |= {"score": float(scores.mean()), "std": float(scores.std()), "worst": float(scores.min())}
+    return row | ({"laps": int(np.sum(scores >= LAP))} if env_id == "CarRacing-v3" else {})
+
+
+def main() -> None:
+    parser = output.parser(__doc__)
+    parser.allow_abbrev = False
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--episodes", type=int, default=100)
+    parser.add_argument(
+        "--untouched",
+        action="store_true",
+        help="CarRacing: score through load_policy, in gymnasium.make and in the simulator",
+    )
+    args, flags = parser.parse_known_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+    folder, rows = Path(tempfile.mkdtemp(prefix="scores-", dir=args.out)), []
+    for seed in args.seeds:
+        seeded = [*flags, "--seed", str(seed)]
+        rows.append(
+            {"seed": seed} | measure(folder / str(seed), seeded, args.episodes, args.untouched)
+        )
+        print(rows[-1], flush=True)
+    output.publish(folder / "scores.json", rows, flags=flags)
+
+
+if __name__ == "__main__":
+    main()

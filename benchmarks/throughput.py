@@ -1,0 +1,102 @@
+"""Steps per second of jaxppo and its baselines, in turn, each in a process of its own.
+
+Every trainer in a case has the same environment, network and settings, but for `jaxppo-simulator`,
+which shows what the simulator adds. Rates are medians over iterations, the first left out.
+"""
+
+import json
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from benchmarks import output
+from benchmarks.process import run_python
+
+MAIN = ["jaxppo", "torch-tuned", "torch-eager"]
+OTHERS = ["jaxppo-float32", "torch-tuned-float32", "sb3", "plain-jax"]
+CASES: dict[str, tuple[dict[str, Any], list[str]]] = {
+    "breakout": ({"env": "Breakout-v5"}, MAIN + OTHERS),
+    "seaquest": ({"env": "Seaquest-v5"}, MAIN),
+    "breakout-64": ({"env": "Breakout-v5", "num_envs": 64, "minibatch_size": 1024}, MAIN),
+    "car-racing": ({"env": "CarRacing-v3", "backend": "subprocess"}, [*MAIN, "jaxppo-simulator"]),
+}
+
+
+def measure(case: str, trainer: str, seconds: float) -> dict[str, Any]:
+    """Runs in the child process."""
+    from benchmarks.trainers import TRAINERS
+    from jaxppo import resolve
+
+    settings = resolve.new_run(CASES[case][0])
+    start = time.perf_counter()
+    iterations = TRAINERS[trainer](settings)
+    next(iterations)
+    first, timed = time.perf_counter() - start, []
+    for iteration in iterations:
+        timed.append(iteration)
+        if time.perf_counter() - start - first > seconds:
+            break
+    steps, totals = timed[0].steps, [sum(iteration[1:4]) for iteration in timed]
+    row = {"steps/s": steps / statistics.median(totals), "least": steps / max(totals)}
+    row |= {"most": steps / min(totals), "iterations": len(timed)}
+    phases = [statistics.median(iteration[i] for iteration in timed) for i in (1, 2, 3)]
+    if all(phases):
+        row |= zip(("env", "acting", "update"), (steps / phase for phase in phases), strict=True)
+    return row | {"start-up s": max(first - statistics.median(totals), 0.0)}
+
+
+def run_case(case: str, trainers: list[str], seconds: float) -> list[dict[str, Any]]:
+    rows = {}
+    for trainer in trainers:
+        child = ["-m", "benchmarks.throughput", "--child", case, trainer, "--seconds", str(seconds)]
+        printed, _, gigabytes = run_python(*child)
+        rows[trainer] = json.loads(printed.splitlines()[-1]) | {"peak GB": gigabytes}
+        print(f"{case}, {trainer}: {rows[trainer]['steps/s']:,.0f} steps/s", flush=True)
+    bases = [name for name in ("torch-eager", "torch-tuned") if name in rows]
+    return [
+        {"case": case, "trainer": trainer}
+        | {f"x {base}": row["steps/s"] / rows[base]["steps/s"] for base in bases}
+        | row
+        for trainer, row in rows.items()
+    ]
+
+
+def chart(rows: list[dict[str, Any]], path: Path) -> None:
+    rows = [row for row in rows if row["trainer"] != "jaxppo-simulator"]
+    cases = {row["case"]: [x for x in rows if x["case"] == row["case"]] for row in rows}
+    figure = Figure(figsize=(7, 1 + 0.3 * len(rows) + 0.5 * len(cases)), layout="constrained")
+    heights = [len(group) for group in cases.values()]
+    panels = figure.subplots(len(cases), squeeze=False, height_ratios=heights)[:, 0]
+    for axes, (case, group) in zip(panels, cases.items(), strict=True):
+        names = [row["trainer"] for row in group]
+        colours = ["tab:blue" if name.startswith("jaxppo") else "tab:gray" for name in names]
+        bars = axes.barh(names, [row["steps/s"] for row in group], color=colours)
+        axes.bar_label(bars, fmt="{:,.0f}", padding=3)
+        axes.set(title=f"{case}: steps/s, end to end", xticks=[], xmargin=0.15)
+        axes.invert_yaxis()
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = output.parser(__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--trainers", nargs="+", help="only these")
+    parser.add_argument("--seconds", type=float, default=12, help="timed for each trainer")
+    parser.add_argument("--child", nargs=2, help="a case and a trainer, to run in this process")
+    args = parser.parse_args()
+    if args.child:
+        print(json.dumps(measure(*args.child, args.seconds)))
+        return
+    rows = []
+    for case in args.cases:
+        trainers = [name for name in CASES[case][1] if name in (args.trainers or [name])]
+        rows += run_case(case, trainers, args.seconds)
+    output.publish(args.out / "throughput.json", rows)
+    chart(rows, args.out / "throughput.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,120 @@
+"""Every trainer behind one interface: settings in, and a timed `Iteration` at a time out."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+import jaxppo
+from benchmarks.recipe import AtariPool, Iteration, Recipe, Step, VectorEnv
+from jaxppo import envs, hardware, resolve
+from jaxppo.runs.settings import Settings
+
+
+def run_jaxppo(
+    settings: Settings, precision: str = "auto", network: Callable[..., nn.Module] | None = None
+) -> Iterator[Iteration]:
+    env, clock = envs.build(settings.env), {"env": 0.0, "collected": 0.0}
+
+    def timed_step(state: Any, action: np.ndarray) -> Any:
+        before = perf_counter()
+        result = env.step(state, action)
+        clock["collected"] = perf_counter()
+        clock["env"] += clock["collected"] - before
+        return result
+
+    config = dataclasses.replace(settings.ppo, precision=precision)
+    agent = jaxppo.ppo.make(env.spec, config, network=network and network(env.spec.action_size))
+    timed = env if env.on_device else env._replace(step=timed_step)
+    key, start = jax.random.key(settings.run.seed), perf_counter()
+    for _, metrics in jaxppo.iterate(key, agent, timed, settings.run.total_steps):
+        # One program holds a device run's rollout and update, so all of its time counts as update.
+        collected = start if env.on_device else clock["collected"]
+        seconds = clock["env"], collected - start - clock["env"], perf_counter() - collected
+        scores = [metrics["episode_return"]] * metrics["episodes"]
+        yield Iteration(settings.batch_size, *seconds, scores)
+        clock["env"], start = 0.0, perf_counter()
+
+
+class PlainNature(nn.Module):
+    """The Nature CNN as other JAX trainers write it."""
+
+    actions: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        x = x.transpose(0, 2, 3, 1) / 255
+        for channels, size, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
+            x = nn.relu(nn.Conv(channels, (size, size), stride, "VALID")(x))
+        x = nn.relu(nn.Dense(512)(x.reshape(len(x), -1)))
+        return nn.Dense(self.actions)(x), nn.Dense(1)(x)[:, 0]
+
+
+def on_simulator(settings: Settings) -> Iterator[Iteration]:
+    return run_jaxppo(resolve.new_run({"env": settings.env.env, "preset": settings.run.preset}))
+
+
+class HostEnv:
+    """One of jaxppo's host backends for a baseline, so that both pay the same for a step."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.env, self.seed = envs.build(settings.env), settings.run.seed
+        self.num_envs, self.num_actions = self.env.num_envs, self.env.spec.action_size
+        self.observation_shape = self.env.spec.frame_shape
+        self.observation_dtype = np.dtype(self.env.spec.dtype)
+
+    def reset(self) -> np.ndarray:
+        return self.env.reset(jax.random.key(self.seed))[1].frame
+
+    def step(self, action: np.ndarray) -> Step:
+        step = self.env.step(None, action)[1]
+        return step.frame, step.reward, step.terminated, step.truncated, []
+
+
+def baseline_inputs(settings: Settings) -> tuple[VectorEnv, Recipe, dict[str, Any]]:
+    spec, seed = settings.env.spec, settings.run.seed
+    values = settings.flat() | {
+        "conv_layers": settings.ppo.conv_layers_for(spec),
+        "distribution": settings.ppo.distribution_for(spec),
+        "pixel_centre": 0.0,
+        "pixel_scale": 1 / settings.ppo.pixel_range,
+    }
+    recipe = Recipe(**{field.name: values[field.name] for field in dataclasses.fields(Recipe)})
+    env = AtariPool(settings.env.env, recipe.num_envs, seed) if spec.discrete else HostEnv(settings)
+    return (
+        env,
+        recipe,
+        {"seed": seed, "device": "cpu" if jax.default_backend() == "cpu" else "cuda"},
+    )
+
+
+def run_torch(settings: Settings, tuned: bool, precision: str) -> Iterator[Iteration]:
+    from benchmarks import torch_ppo
+
+    env, recipe, options = baseline_inputs(settings)
+    bfloat16 = hardware.resolve_precision(precision) == "bfloat16"
+    return torch_ppo.train(env, recipe, tuned=tuned, bfloat16=bfloat16, **options)
+
+
+def run_sb3(settings: Settings) -> Iterator[Iteration]:
+    from benchmarks import sb3_ppo
+
+    env, recipe, options = baseline_inputs(settings)
+    return sb3_ppo.train(env, recipe, **options)
+
+
+TRAINERS: dict[str, Callable[[Settings], Iterator[Iteration]]] = {
+    "jaxppo": run_jaxppo,
+    "torch-tuned": partial(run_torch, tuned=True, precision="auto"),
+    "torch-eager": partial(run_torch, tuned=False, precision="float32"),
+    "jaxppo-float32": partial(run_jaxppo, precision="float32"),
+    "torch-tuned-float32": partial(run_torch, tuned=True, precision="float32"),
+    "sb3": run_sb3,
+    "plain-jax": partial(run_jaxppo, precision="float32", network=PlainNature),
+    "jaxppo-simulator": on_simulator,
+}

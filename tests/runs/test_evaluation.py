@@ -1,0 +1,122 @@
+import dataclasses
+import json
+
+import cv2
+import gymnasium
+import jax
+import numpy as np
+import pytest
+
+import jaxppo
+from benchmarks.scores import play
+from jaxppo import evaluate, ppo, resolve
+from jaxppo.envs.car_racing.config import RacingConfig
+from jaxppo.runs import evaluation
+from jaxppo.runs.policy import Policy
+from tests import probes
+from tests.commands import FIXTURES, call, refusal
+
+RACER = FIXTURES / "format-1" / "racer"
+
+
+def untrained(actions="mode", **given):
+    """With all weights 0, a policy's mode is action 0."""
+    settings = resolve.new_run(given)
+    weights = ppo.make(settings.env.spec, settings.ppo).init(jax.random.key(0)).policy
+    return Policy(settings, jax.tree.map(np.zeros_like, weights), actions)
+
+
+def test_evaluate_scores_what_a_users_own_loop_does_and_films_it(tmp_path, capsys):
+    video = tmp_path / "a lap.mp4"
+    call(RACER, "--episodes", 2, "--seed", 7, "--json", "--video", video, command=evaluate)
+    result = json.loads(capsys.readouterr().out)
+    assert result["returns"][1] == pytest.approx(play(RACER, "CarRacing-v3", [8])[0])
+    assert result["mean"] == pytest.approx(np.mean(result["returns"]))
+    assert result["mean"] > 800
+    assert "latest checkpoint" in result["checkpoint"]
+    film = cv2.VideoCapture(str(video))
+    assert film.read()[1].shape == (400, 600, 3)
+    assert film.get(cv2.CAP_PROP_FRAME_COUNT) > 200
+
+
+class Uneven(probes.ProbeGame):
+    def reset(self, seed):
+        self.probe = probes.Probe(lambda t, a: (1.0, t == (99 if seed % 2 else 0), False))
+        return super().reset(seed)
+
+
+@dataclasses.dataclass(frozen=True)
+class UnevenConfig(RacingConfig):
+    spec = probes.TARGET.spec
+
+    def game(self, env, training):
+        return Uneven(None)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_short_episodes_are_not_favoured(workers):
+    settings = resolve.new_run({"env": "CarRacing-v3"})
+    settings = dataclasses.replace(settings, env=UnevenConfig(num_workers=workers))
+    weights = ppo.make(settings.env.spec, settings.ppo).init(jax.random.key(0)).policy
+    result = evaluation.evaluate(Policy(settings, weights), episodes=4, seed=0)
+    assert (result["returns"], result["mean"]) == ([1, 100, 1, 100], 50.5)
+
+
+def test_sampled_scores_do_not_depend_on_the_number_of_workers():
+    policies = [
+        untrained("sample", env="breakout", preset="atari-fast", num_workers=n) for n in (1, 2)
+    ]
+    one, two = (evaluation.evaluate(policy, 6, 0)["returns"] for policy in policies)
+    assert one == two
+    assert len(set(one)) > 1
+
+
+def test_an_idle_breakout_policy_serves_and_so_ends_promptly():
+    policy = untrained(env="Breakout-v5", preset="atari-fast")
+    result = evaluation.evaluate(policy, 1, 0)
+    assert (result["returns"], result["capped"]) == ([0], 0)
+
+    env = gymnasium.make("ale_py:ALE/Breakout-v5", frameskip=1, max_episode_steps=3000)
+    obs, terminated, truncated = env.reset(seed=0)[0], False, False
+    policy.reset()
+    while not (terminated or truncated):
+        obs, _, terminated, truncated, info = env.step(policy(obs))
+    assert (terminated, info["lives"]) == (True, 0)
+
+
+def test_a_loaded_atari_policy_sees_what_training_showed_it():
+    policy, seen = untrained(env="Pong-v5", preset="atari-fast", noop_max=1), []
+    policy.decide = lambda frame: seen.append(frame) or np.array(2)
+    game = policy.config.game(policy.config.gymnasium_env(), training=True)
+    expected = [game.reset(0), *(game.step(2).frame for _ in range(39))]
+    env = policy.config.gymnasium_env()
+    env.reset(seed=0)
+    obs = env.step(1)[0]
+    for _ in range(160):
+        obs = env.step(policy(obs))[0]
+    np.testing.assert_allclose(np.array(seen, int), expected, atol=1)
+
+
+def test_a_capped_episode_is_reported():
+    result = evaluation.evaluate(
+        untrained(env="CarRacing-v3", gas_bias=0.0, action_repeat=100), 1, 0
+    )
+    assert "1 cut off at the time limit" in evaluation.describe(result)
+
+
+def test_a_frame_of_another_shape_is_refused():
+    with pytest.raises(ValueError, match=r"96x96x3 frame, not uint8 \(3, 96, 96\)"):
+        jaxppo.load_policy(RACER)(np.zeros((3, 96, 96), np.uint8))
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["nowhere"], "not a run directory"),
+        ([RACER, "--episodes", 0], "--episodes"),
+        ([RACER, "--video", "a.gif"], ".mp4"),
+        ([RACER, "--video", "nowhere/a.mp4"], "nowhere"),
+    ],
+)
+def test_refusals(capsys, args, message):
+    assert message in refusal(capsys, *args, command=evaluate)

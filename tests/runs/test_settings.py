@@ -1,0 +1,72 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxppo import fields, presets, resolve
+from jaxppo.envs.atari.config import AtariConfig
+from jaxppo.errors import UsageError
+from jaxppo.runs.settings import FIELDS, read_file
+
+EXPECTED = {"env": "pong", "total_steps": 1_000_000, "hidden_sizes": (8, 4), "anneal_lr": False}
+JSON = '{"env": "pong",\n"total-steps": 1e6,\n"hidden_sizes": [8, 4],\n"anneal_lr": false}\n'
+TOML = 'env = "pong"\ntotal-steps = 1e6\nhidden_sizes = [8, 4]\nanneal_lr = false\n'
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.json", JSON), ("a.TOML", TOML)])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_files_as_people_save_them(tmp_path, name, text, encoding, newline):
+    (tmp_path / name).write_text(text, encoding, newline=newline)
+    assert read_file(tmp_path / name) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"lerning_rate": 1}', "nearest is 'learning_rate'"),
+        ('{"seed": 1.5}', "--seed takes a whole number"),
+        ('{"seed": true}', "--seed takes a whole number"),
+        ('{"env": 5}', "--env takes a name"),
+        ('{"num-envs": 1, "num_envs": 2}', "set twice"),
+        ("[1]", "names with values"),
+        ('{"seed": 1,\n', "line 2"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_cause(tmp_path, text, message):
+    (tmp_path / "a.json").write_text(text)
+    with pytest.raises(UsageError, match=f"a.json: .*{message}"):
+        read_file(tmp_path / "a.json")
+
+
+@given(st.integers(0, 10**12), st.sampled_from(["{}", "{:_}", "{:,}", "{}.0", "{:.12e}"]))
+def test_counts_as_people_type_them(count, style):
+    assert fields.parse(FIELDS["total_steps"], style.format(count)) == count
+
+
+@pytest.mark.parametrize("name", presets.PRESETS)
+def test_config_json_repeats_each_preset(name, tmp_path):
+    env = "pong" if presets.PRESETS[name].game is AtariConfig else "CarRacing-v3"
+    settings = resolve.new_run({"env": env, "preset": name})
+    (tmp_path / "config.json").write_text(settings.to_json())
+    assert resolve.new_run(read_file(tmp_path / "config.json")) == settings
+    assert json.loads(settings.to_json()).keys() == settings.flat().keys() - {"target_score"}
+
+
+@pytest.mark.parametrize(
+    ("given", "preset", "backend"),
+    [
+        ({"env": "CarRacing-v3"}, "racer", "jax"),
+        ({"env": "CarRacing-v3", "backend": "envpool"}, "racer-cnn", "envpool"),
+        ({"env": "pong"}, "atari", "envpool"),
+    ],
+)
+def test_the_id_picks_a_preset_and_a_backend(given, preset, backend):
+    settings = resolve.new_run(given)
+    assert (settings.run.preset, settings.env.backend) == (preset, backend)
+
+
+def test_a_presets_minibatch_gives_way_to_the_users_batch():
+    assert resolve.new_run({"env": "pong", "num_envs": 1}).ppo.minibatch_size == 128
+    assert resolve.new_run({"env": "pong", "num_envs": 3}).ppo.minibatch_size == 192

@@ -16,8 +16,14 @@ class Preset(NamedTuple):
 
 
 # Steps are dear on the host, so updates come more often and use each step more.
-_HOST = {"num_envs": 16, "num_steps": 128, "minibatch_size": 256, "update_epochs": 6}
-_HOST |= {"learning_rate": 1e-3, "total_steps": 250_000}
+_HOST = {
+    "num_envs": 16,
+    "num_steps": 128,
+    "minibatch_size": 256,
+    "update_epochs": 6,
+    "learning_rate": 1e-3,
+    "total_steps": 250_000,
+}
 
 PRESETS = {
     "racer": Preset(
@@ -40,7 +46,19 @@ PRESETS = {
     "racer-best": Preset(
         RacingConfig,
         "the same, for the highest score",
-        {"total_steps": 20_000_000},
+        {
+            "total_steps": 20_000_000,
+            "num_envs": 512,
+            "minibatch_size": 2048,
+            "update_epochs": 2,
+            "learning_rate": 1e-3,
+            "ent_coef": 0.002,
+            "frame_size": 32,
+            "hidden_sizes": (256, 128, 128),
+            "gas_bias": 0.7,
+            "grass_penalty": 0.3,
+        },
+        {"subprocess": _HOST},
     ),
     "racer-cnn": Preset(
         RacingConfig,

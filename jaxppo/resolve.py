@@ -24,7 +24,8 @@ def new_run(given: dict[str, Any]) -> Settings:
     if preset.game is not game:
         fitting = ", ".join(key for key, other in presets.PRESETS.items() if other.game is game)
         raise UsageError(f"--preset {name} does not fit {implied['env']}; use one of {fitting}")
-    values = preset.settings | preset.on_backend.get(backend, {}) | given | {"preset": name}
+    values = preset.settings | preset.on_backend.get(backend, {}) | given
+    values["preset"] = name
     if "target_score" in given and "eval_steps" not in given:
         values["eval_steps"] = max(values["total_steps"] // TARGET_CHECKS, 1)
     if "minibatch_size" not in given:

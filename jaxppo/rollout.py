@@ -34,7 +34,8 @@ class Row(NamedTuple):
 
 def begin(spec: Spec, num_envs: int) -> Carry:
     obs = np.zeros((num_envs, *spec.observation_shape), spec.dtype)
-    return jax.device_put(Carry(obs, np.ones(num_envs, bool), np.zeros((num_envs, 3), np.float32)))
+    done, totals = np.ones(num_envs, bool), np.zeros((num_envs, 3), np.float32)
+    return Carry(*jax.device_put((obs, done, totals)))
 
 
 def push_frame(obs: Array, frame: Array, first: Array) -> Array:

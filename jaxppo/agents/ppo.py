@@ -73,8 +73,8 @@ def make(
     ppo = _PPO(
         spec, config, network or default_network(spec, config), optimizer, own_rate, axis_name
     )
-    init, act, mode, update = map(jax.jit, (ppo.init, ppo.act, ppo.mode, ppo.update))
-    return Agent(init, act, mode, update, config.num_steps)
+    init, act, mode = jax.jit(ppo.init), jax.jit(ppo.act), jax.jit(ppo.mode)
+    return Agent(init, act, mode, jax.jit(ppo.update), config.num_steps)
 
 
 def default_network(spec: Spec, config: Config) -> ActorCritic:

@@ -43,11 +43,8 @@ CHANGEABLE = {
     *("device", "num_workers", "worker_timeout", "checkpoint_seconds", "log_points"),
     *("eval_episodes", "eval_steps", "target_score"),
 }
-FIELDS = {
-    field.name: field
-    for group in (RunConfig, *ids.GAMES, ppo_config.Config)
-    for field in dataclasses.fields(group)
-}
+_GROUPS: tuple[type, ...] = (RunConfig, *ids.GAMES, ppo_config.Config)
+FIELDS = {field.name: field for group in _GROUPS for field in dataclasses.fields(group)}
 
 
 @dataclass(frozen=True)

@@ -97,5 +97,4 @@ def game_names() -> list[str]:
 
 @functools.cache
 def _action_names(env_id: str) -> list[str]:
-    with _make(env_id) as env:
-        return env.get_wrapper_attr("get_action_meanings")()
+    return _make(env_id).get_wrapper_attr("get_action_meanings")()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxppo.envs.car_racing.constants import DT
 
@@ -51,7 +52,7 @@ class Car(NamedTuple):
     phase: Array  # [4], how far each wheel has rolled
 
 
-def rotate(angle: Array, x: Array | np.ndarray, y: Array | np.ndarray) -> tuple[Array, Array]:
+def rotate(angle: ArrayLike, x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
     cos, sin = jnp.cos(angle), jnp.sin(angle)
     return cos * x - sin * y, sin * x + cos * y
 
@@ -77,7 +78,7 @@ def place(x: Array, y: Array, heading: Array) -> Car:
     which turns the hull a little the other way.
     """
     recoil = jnp.sin(heading) * WHEEL_ORBIT_INERTIA / INERTIA
-    offset_x, offset_y = rotate(heading, np.float32(0), np.float32(CENTRE_Y))
+    offset_x, offset_y = rotate(heading, 0.0, CENTRE_Y)
     zero, zeros = jnp.zeros(()), jnp.zeros(4)
     pose = x + offset_x, y + offset_y, heading - recoil
     return Car(*pose, zero, zero, zero, zero, recoil, zero, zeros, zeros, zeros, zeros)

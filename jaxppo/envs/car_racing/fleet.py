@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxppo import hardware
 from jaxppo.envs.car_racing import env, race, render, track
+from jaxppo.envs.car_racing.constants import FRAME_SIZE
 from jaxppo.envs.car_racing.dynamics import BRAKE_LOCK
 from jaxppo.envs.car_racing.render import Palette
 
@@ -68,8 +69,8 @@ def _replace(states: env.State, state: env.State, i: int) -> env.State:
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
-def _draw(state: env.State, *size: int) -> Array:
-    return render.frame(state.tracks, state.race, state.palette, render.View(*size))
+def _draw(state: env.State, height: int = FRAME_SIZE, width: int = FRAME_SIZE) -> Array:
+    return render.frame(state.tracks, state.race, state.palette, render.View(height, width))
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))

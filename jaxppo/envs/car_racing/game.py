@@ -1,7 +1,7 @@
 """Gymnasium's own CarRacing, behind the agent's preprocessing, action repeat and shaping."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import gymnasium
 import numpy as np
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class RacingGame(Game):
     def __init__(self, config: "RacingConfig", env: gymnasium.Env, shaped: bool) -> None:
         self.config, self.env, self.shaped = config, env, shaped
-        self.world: Any = env.unwrapped
+        self.world = cast(Any, env.unwrapped)
         # Drawing is nearly all of a frame's cost, and Gymnasium has no switch for it.
         self.draw, self.watched = self.world._render, True
         self.world._render = self._draw_if_watched

@@ -41,7 +41,8 @@ def first(key: Array, size: int) -> Pool:
 
 @jax.jit
 def _doubled(half: tuple[track.Tracks, race.Race]) -> Pool:
-    return Pool(*jax.tree.map(lambda x: jnp.concatenate([x, x]), half), jnp.array([0, -1]))
+    tracks, starts = jax.tree.map(lambda x: jnp.concatenate([x, x]), half)
+    return Pool(tracks, starts, jnp.array([0, -1]))
 
 
 @partial(jax.jit, donate_argnums=0)
@@ -49,8 +50,8 @@ def _install(pool: Pool, half: tuple[track.Tracks, race.Race], generation: Array
     def replace(both: Array, new: Array) -> Array:
         return lax.dynamic_update_slice_in_dim(both, new, generation % 2 * len(new), 0)
 
-    generations = pool.generations.at[generation % 2].set(generation)
-    return Pool(*jax.tree.map(replace, pool[:2], half), generations)
+    tracks, starts = jax.tree.map(replace, pool[:2], half)
+    return Pool(tracks, starts, pool.generations.at[generation % 2].set(generation))
 
 
 def up_to(pool: Pool, key: Array, newest: int) -> Pool:

@@ -105,7 +105,7 @@ def _walk(draws: Array) -> tuple[Array, ...]:
         return (x, y, heading + turn, goal, laps, below), row
 
     zero, none = jnp.zeros((), draws.dtype), jnp.zeros((), index.dtype)
-    start = zero + 1.5 * RADIUS, zero, zero, none, none, jnp.array(False)
+    start: tuple[Array, ...] = zero + 1.5 * RADIUS, zero, zero, none, none, jnp.array(False)
     return lax.scan(stride, start, length=MAX_WALK)[1]
 
 

@@ -69,12 +69,12 @@ def pixel_error(a: Any, b: Any) -> float:
 
 
 def follow_road(world: Any) -> np.ndarray:
-    """A driver that aims four tiles ahead, at about half of top speed."""
+    """A driver that aims four tiles ahead, at under half of top speed."""
     hull = world.car.hull
     line = np.array(world.track)[:, 2:]
     nearest = np.argmin(np.linalg.norm(line - tuple(hull.position), axis=1))
     right, ahead = hull.GetLocalPoint(tuple(line[(nearest + 4) % len(line)]))
-    gas = 0.4 * (hull.linearVelocity.length < 55)
+    gas = 0.4 * (hull.linearVelocity.length < 45)
     return np.array([np.clip(np.arctan2(right, ahead), -1, 1), gas, 0], np.float32)
 
 

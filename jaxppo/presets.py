@@ -65,6 +65,10 @@ PRESETS = {
         "no aids: a CNN on stacked frames, and the raw reward",
         {
             "total_steps": 5_000_000,
+            "num_envs": 256,
+            "minibatch_size": 1024,
+            "update_epochs": 2,
+            "learning_rate": 1e-3,
             "dashboard_reader": False,
             "shaping": False,
             "frame_size": 48,

@@ -46,8 +46,10 @@ def resumed_run(stored: Settings, given: dict[str, Any]) -> Settings:
     before = stored.flat()
     given = {name: value for name, value in given.items() if (name, value) != ("precision", "auto")}
     if "env" in given:
-        implied = ids.resolve(given["env"])[1]
-        given = {"sticky_actions": implied.get("sticky_actions")} | given | {"env": implied["env"]}
+        implied = ids.resolve(given.pop("env"))[1]
+        given = {
+            name: implied[name] for name in ("env", "sticky_actions") if name in implied
+        } | given
     for name, value in given.items():
         longer = name == "total_steps" and value > before[name]
         if value != before.get(name) and name not in CHANGEABLE and not longer:
@@ -55,7 +57,7 @@ def resumed_run(stored: Settings, given: dict[str, Any]) -> Settings:
                 f"cannot resume with {fields.flag(name)} {value}: the run has {before.get(name)}. "
                 "To train its weights with other settings, use --init-from"
             )
-    return Settings.from_flat(before | {k: v for k, v in given.items() if v is not None})
+    return Settings.from_flat(before | given)
 
 
 def on_this_machine(settings: Settings) -> Settings:

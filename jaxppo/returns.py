@@ -43,6 +43,6 @@ def gae(
         advantage = jnp.where(counts, delta + decay * advantage, 0).astype(advantage.dtype)
         return advantage, advantage
 
-    delta = reward + discount * value[1:] - value[:-1]
+    delta = (reward + discount * value[1:] - value[:-1]).astype(jnp.result_type(value, float))
     rows = delta, discount * lambda_, valid
-    return lax.scan(earlier, jnp.zeros((), jnp.result_type(delta, 0.0)), rows, reverse=True)[1]
+    return lax.scan(earlier, jnp.zeros_like(delta[0]), rows, reverse=True)[1]

@@ -40,7 +40,7 @@ def test_leaving_the_field_ends_on_gymnasiums_frame():
     def ending(env_id):
         env = gymnasium.make(env_id)
         env.reset(seed=1)
-        steps = (env.step(np.array([0, 1, 0], "f4")) for _ in range(1000))
+        steps = (env.step(np.array([0, 0.3, 0], "f4")) for _ in range(1000))
         return next((t, *step[1:]) for t, step in enumerate(steps) if step[2])
 
     assert ending(OURS) == ending("CarRacing-v3")

@@ -70,8 +70,13 @@ def _resume(start: RunState, env: Env) -> RunState:
     if actors is None or (start.iteration and not env.on_device):
         actors = _fresh_actors(start.key, start.iteration, env)
     # A copy leaves the caller's state whole, and has no weak types to cause a second compilation.
-    learner, actors = jax.tree.map(lambda x: jax.device_put(np.array(x)), (start.agent, actors))
+    learner, actors = jax.tree.map(_copy, (start.agent, actors))
     return RunState(jax.device_put(start.key), int(start.iteration), learner, actors)
+
+
+def _copy(x: Any) -> Array:
+    is_key = isinstance(x, Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+    return x.copy() if is_key else jax.device_put(np.array(x))
 
 
 @jax.jit

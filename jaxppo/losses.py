@@ -17,8 +17,9 @@ def masked_variance(x: Array, mask: Array, axis_name: str | None = None) -> Arra
 
 
 def standardise(x: Array, mask: Array, axis_name: str | None = None) -> Array:
+    """A single row has no spread, and is left as it is: centring would erase it."""
     spread = jnp.sqrt(masked_variance(x, mask, axis_name))
-    return (x - masked_mean(x, mask, axis_name)) / (spread + 1e-8)
+    return jnp.where(spread > 0, (x - masked_mean(x, mask, axis_name)) / (spread + 1e-8), x)
 
 
 def clipped_surrogate(ratio: Array, advantage: Array, clip: float) -> Array:

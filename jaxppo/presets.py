@@ -29,8 +29,15 @@ PRESETS = {
     "racer": Preset(
         RacingConfig,
         "a small picture, the dashboard reader and shaping",
-        {"total_steps": 3_000_000, "num_envs": 256, "minibatch_size": 1024, "update_epochs": 2},
-        {"subprocess": _HOST},
+        {
+            "total_steps": 4_000_000,
+            "gamma": 0.985,
+            "gae_lambda": 0.94,
+            "num_envs": 256,
+            "minibatch_size": 1024,
+            "update_epochs": 2,
+        },
+        {"subprocess": _HOST | {"gamma": 0.98, "gae_lambda": 0.92}},
     ),
     "racer-quick": Preset(
         RacingConfig,

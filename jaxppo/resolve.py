@@ -3,13 +3,10 @@
 import dataclasses
 from typing import Any
 
-from jaxppo import fields, hardware, presets
+from jaxppo import envs, fields, hardware, presets
 from jaxppo.envs import ids
 from jaxppo.errors import UsageError, unknown
 from jaxppo.runs.settings import CHANGEABLE, FIELDS, Settings
-
-# How many evaluations a run gets when it has a target and no schedule.
-TARGET_CHECKS = 20
 
 
 def new_run(given: dict[str, Any]) -> Settings:
@@ -26,8 +23,6 @@ def new_run(given: dict[str, Any]) -> Settings:
         raise UsageError(f"--preset {name} does not fit {implied['env']}; use one of {fitting}")
     values = preset.settings | preset.on_backend.get(backend, {}) | given
     values["preset"] = name
-    if "target_score" in given and "eval_steps" not in given:
-        values["eval_steps"] = max(values["total_steps"] // TARGET_CHECKS, 1)
     if "minibatch_size" not in given:
         values["minibatch_size"] = _fitting_minibatch(values)
     return Settings.from_flat(values)
@@ -61,7 +56,8 @@ def resumed_run(stored: Settings, given: dict[str, Any]) -> Settings:
 
 
 def on_this_machine(settings: Settings) -> Settings:
-    """Start JAX on the chosen device, and settle the precision."""
+    """Check the backend, start JAX on the chosen device, and settle the precision."""
+    envs.require_backend(settings.env)
     hardware.select_device(settings.run.device)
     precision = hardware.resolve_precision(settings.ppo.precision)
     return dataclasses.replace(settings, ppo=dataclasses.replace(settings.ppo, precision=precision))

@@ -68,7 +68,8 @@ def _totals(carry: Carry, timestep: TimeStep) -> Array:
 
 
 def all_finite(tree: Any) -> Array:
-    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+    floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.inexact)]
+    return jnp.array([jnp.isfinite(x).all() for x in floats], bool).all()
 
 
 def assemble(rows: Row, carry: Carry, timestep: TimeStep) -> tuple[Rollout, Array, Metrics]:

@@ -3,6 +3,7 @@ import contextlib
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import jaxppo
@@ -97,6 +98,12 @@ def test_a_logged_return_does_not_carry_over_a_truncation(make_env):
 def test_a_batch_of_one_trains(make_env):
     env = make_env(probes.ONE_STEP, num_envs=1)
     assert trained(env, small_agent(env, num_steps=1), steps=3)[1]["step"] == 3
+
+
+def test_an_optimiser_may_keep_a_key():
+    env = probes.on_device(probes.ONE_STEP, 8)
+    noisy = optax.chain(optax.add_noise(0.01, 0.55, jax.random.key(1)), optax.adam(1e-3))
+    assert trained(env, ppo.make(env.spec, optimizer=noisy), 512)[1]["step"] == 512
 
 
 def test_a_stack_starts_full_of_the_first_frame_and_then_shifts():

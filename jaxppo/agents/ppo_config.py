@@ -69,6 +69,8 @@ class Config:
         """(channels, kernel, stride) for each layer; none if the observation is a vector."""
         if not spec.is_picture:
             return ()
+        if spec.frame_shape[2] <= 4 < spec.frame_shape[0]:
+            raise UsageError(f"pictures must have their channels first, unlike {spec.frame_shape}")
         size = min(spec.frame_shape[1:])
         for kernel, stride in zip(self.conv_kernels, self.conv_strides, strict=True):
             if kernel > size:

@@ -2,11 +2,12 @@
 
 import dataclasses
 import importlib
+import importlib.util
 from typing import Any
 
 from jaxppo.envs import ids
 from jaxppo.envs.config import Config
-from jaxppo.errors import unknown
+from jaxppo.errors import UsageError, unknown
 from jaxppo.types import Env
 
 _BACKENDS = {
@@ -29,5 +30,13 @@ def configure(env_id: str, **settings: Any) -> Config:
     return kind(**implied | settings)
 
 
+def require_backend(config: Config) -> None:
+    if config.backend == "subprocess":
+        config.require_gymnasium()
+    if config.backend == "envpool" and importlib.util.find_spec("envpool") is None:
+        raise UsageError("envpool is not installed; use --backend subprocess")
+
+
 def build(config: Config) -> Env:
+    require_backend(config)
     return importlib.import_module(_BACKENDS[config.backend]).make(config)

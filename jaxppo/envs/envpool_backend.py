@@ -1,6 +1,5 @@
 """envpool's C++ environments (Weng et al., 2022), on threads."""
 
-import importlib.util
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,10 @@ from jaxppo.envs.atari.game import MAX_FRAMES
 from jaxppo.envs.atari.lives import Lives
 from jaxppo.envs.car_racing.config import RacingConfig
 from jaxppo.envs.config import Config
-from jaxppo.errors import UsageError
 from jaxppo.types import Env, TimeStep
 
 
 def make(config: Config) -> Env:
-    if importlib.util.find_spec("envpool") is None:
-        raise UsageError("envpool is not installed; use --backend subprocess")
     batch = Lives(config, _Atari(config)) if isinstance(config, AtariConfig) else _Racing(config)
     return host.as_env(batch, config.spec, config.num_envs)
 
@@ -33,9 +29,15 @@ class _Pool:
         """envpool takes seeds only when a pool is made."""
         import envpool
 
+        # It spells a few names otherwise, such as TicTacToe3d.
+        names = {name.lower(): name for name in envpool.list_all_envs()}
         threads = self.config.workers_for(len(seeds))
         self.pool = envpool.make_gymnasium(
-            self.config.env, num_envs=len(seeds), num_threads=threads, seed=seeds, **options
+            names[self.config.env.lower()],
+            num_envs=len(seeds),
+            num_threads=threads,
+            seed=seeds,
+            **options,
         )
         return self.pool.reset()
 

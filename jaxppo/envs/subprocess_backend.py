@@ -16,7 +16,6 @@ from jaxppo.types import Env, TimeStep
 
 
 def make(config: Config) -> Env:
-    config.require_gymnasium()
     workers = config.workers_for(config.num_envs)
     batch: host.Batch
     batch = Workers(partial(training_game, config), config.num_envs, workers, config.worker_timeout)

@@ -73,7 +73,7 @@ class RunDirectory:
                     log.warning("%s; using %s", message, path.name)
                 return found
         if damaged:
-            raise UsageError("no whole checkpoint is left: " + "; ".join(damaged))
+            raise checkpoint.DamagedError("no whole checkpoint is left: " + "; ".join(damaged))
         return None
 
     def save(self, kind: str, tree: Any, info: dict[str, Any]) -> None:

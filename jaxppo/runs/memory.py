@@ -14,7 +14,7 @@ GB = 1e9
 # Measured, and rounded up: the libraries and compiler, and one environment on each backend.
 BASE_BYTES = 1.0 * GB
 ENV_BYTES = {"jax": 0.02e6, "envpool": 4e6, "subprocess": 8e6}
-CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+CGROUPS, OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def estimate(settings: Settings) -> tuple[float, float]:
@@ -38,12 +38,20 @@ def estimate(settings: Settings) -> tuple[float, float]:
     return BASE_BYTES + (0 if on_device else envs), rollout + network + on_device
 
 
+def _cgroup_limits() -> list[int]:
+    """What a container or a batch system allows this process, under cgroups version 2."""
+    lines = OWN_CGROUP.read_text().splitlines() if OWN_CGROUP.exists() else []
+    own = Path(*(line.removeprefix("0::/") for line in lines if line.startswith("0::/")))
+    paths = [CGROUPS / group / "memory.max" for group in (own, *own.parents)]
+    limits = [path.read_text().strip() for path in paths if path.exists()]
+    return [int(limit) for limit in limits if limit.isdigit()]
+
+
 def require(settings: Settings) -> float:
     """The estimate in GB, or a refusal if the run cannot fit."""
     host, device = estimate(settings)
     free = psutil.virtual_memory().available + psutil.Process().memory_info().rss
-    if CGROUP_LIMIT.exists() and (limit := CGROUP_LIMIT.read_text().strip()).isdigit():
-        free = min(free, int(limit))
+    free = min([free, *_cgroup_limits()])
     stats = jax.devices()[0].memory_stats()
     needs = [("memory", host + (0 if stats else device), free)]
     if stats:

@@ -1,9 +1,11 @@
 """The log of a run: `metrics.jsonl`, and the same numbers for TensorBoard."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
+from jaxppo.errors import UsageError
 from jaxppo.runs import files
 from jaxppo.types import Metrics
 
@@ -15,7 +17,10 @@ EVENTS = "events"
 def read(path: Path) -> list[dict[str, Any]]:
     """The lines of a log. A last line that a kill cut short is left out."""
     text = path.read_bytes() if path.exists() else b""
-    return [json.loads(line) for line in text.split(b"\n")[:-1]]
+    try:
+        return [json.loads(line) for line in text.split(b"\n")[:-1] if line.strip()]
+    except ValueError as error:
+        raise UsageError(f"{path} has a line that is not JSON: {error}") from None
 
 
 class Window:
@@ -40,10 +45,11 @@ class Window:
 class Log:
     """Opening a log cuts it back to `step`, so that each step appears once after a resume."""
 
-    def __init__(self, path: Path, step: int) -> None:
+    def __init__(self, path: Path, step: int, origin: float) -> None:
+        """`origin` is the clock time from which the lines' `seconds` count."""
         from tensorboardX.event_file_writer import EventsWriter
 
-        self.path = path
+        self.path, self.origin = path, origin
         self.lines = [line for line in read(path) if line["step"] <= step]
         files.write_atomically(path, "".join(map(_encode, self.lines)).encode())
         with files.writing(path.parent / EVENTS):
@@ -60,6 +66,11 @@ class Log:
             file.write(_encode(line))
         self._add_event(line)
 
+    def sync(self) -> None:
+        """Before a checkpoint, so that a power cut cannot leave the log behind it."""
+        with files.writing(self.path), self.path.open("a") as file:
+            os.fsync(file.fileno())
+
     def close(self) -> None:
         with files.writing(self.path.parent / EVENTS):
             self.events.close()
@@ -67,7 +78,7 @@ class Log:
     def _add_event(self, line: dict[str, Any]) -> None:
         from tensorboardX.proto.event_pb2 import Event
 
-        event = Event(wall_time=line["seconds"], step=line["step"])
+        event = Event(wall_time=self.origin + line["seconds"], step=line["step"])
         for name, value in line.items():
             if name != "step" and value is not None:
                 event.summary.value.add(tag=name, simple_value=value)

@@ -112,10 +112,11 @@ class Policy:
     ) -> tuple[jax.Array, jax.Array]:
         seed, decision = counters
         obs = rollout.push_frame(obs, frame, decision == 0)
-        if self.actions == "mode":
-            return obs, self._agent.mode(weights, obs)[0]
-        key = jax.random.fold_in(jax.random.key(seed), decision)
-        return obs, self._agent.act(key, weights, obs)[0][0]
+        with jax.default_matmul_precision("highest"):  # or a GPU would round the operands
+            if self.actions == "mode":
+                return obs, self._agent.mode(weights, obs)[0]
+            key = jax.random.fold_in(jax.random.key(seed), decision)
+            return obs, self._agent.act(key, weights, obs)[0][0]
 
     def _must_serve(self, frame: np.ndarray) -> bool:
         """Frames do not tell of lost lives, but a game that waits shows nothing new."""

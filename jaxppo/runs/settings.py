@@ -14,6 +14,8 @@ from jaxppo.envs import ids
 from jaxppo.errors import UsageError, unknown
 from jaxppo.fields import setting
 
+TARGET_CHECKS = 20
+
 
 @dataclass(frozen=True)
 class RunConfig:
@@ -34,8 +36,16 @@ class RunConfig:
 
     def __post_init__(self) -> None:
         fields.check(self)
-        if self.target_score < math.inf and not (self.eval_steps and self.eval_episodes):
-            raise UsageError("--target-score needs --eval-steps and --eval-episodes above 0")
+        if self.target_score < math.inf and not self.eval_episodes:
+            raise UsageError("--target-score needs --eval-episodes above 0")
+
+    @property
+    def eval_interval(self) -> int:
+        """Steps between evaluations during training, or 0. A target needs some."""
+        for_target = (
+            max(self.total_steps // TARGET_CHECKS, 1) if self.target_score < math.inf else 0
+        )
+        return (self.eval_steps or for_target) if self.eval_episodes else 0
 
 
 # What a resumed run may change. A larger `total_steps` is allowed too.

@@ -2,8 +2,12 @@
 
 import contextlib
 import signal
+import time
 from collections.abc import Iterator
 from typing import Any
+
+# Launchers pass on a Ctrl-C that the process has already had from the terminal.
+ECHO_SECONDS = 2.0
 
 
 class Interrupted(KeyboardInterrupt):
@@ -42,6 +46,10 @@ class Signals:
             self.holding = True
 
     def _receive(self, number: int, _: Any) -> None:
+        if self.pending is None:
+            self.since = time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self.since > ECHO_SECONDS:
+            raise KeyboardInterrupt  # asked twice: leave now, without saving
         self.pending = number
         if not self.holding:
             self.check()

@@ -12,9 +12,9 @@ from jaxppo import envs, loop
 from jaxppo.agents import ppo
 from jaxppo.errors import UsageError, WorkerError
 from jaxppo.loop import RunState
-from jaxppo.runs import evaluation, files, metrics, report
+from jaxppo.runs import checkpoint, evaluation, files, metrics, report
 from jaxppo.runs.checkpoint import Checkpoint
-from jaxppo.runs.directory import RunDirectory
+from jaxppo.runs.directory import RunDirectory, log
 from jaxppo.runs.policy import Policy, weights_from
 from jaxppo.runs.progress import Progress
 from jaxppo.runs.settings import Settings
@@ -61,8 +61,18 @@ class _Run:
         self.timed_steps = info.get("timed_steps", 0)
         self.timed_seconds = info.get("timed_seconds", 0.0)
         directory.cut_back(self.step)
-        best = directory.newest("best")
-        self.best_score = best.info["score"] if best else -math.inf
+        self.best_score = self._best_score()
+        # The log line of an evaluation that a signal cut short, unless it has been made up since.
+        logged = any(line["step"] == self.step for line in metrics.read(directory.metrics))
+        self.unscored: Any = None if logged else info.get("unscored")
+
+    def _best_score(self) -> float:
+        try:
+            best = self.directory.newest("best")
+        except checkpoint.DamagedError as error:
+            log.warning("%s; the next evaluation will be the best", error)
+            return -math.inf
+        return best.info["score"] if best else -math.inf
 
     def seconds(self) -> float:
         return time.monotonic() - self.began
@@ -73,14 +83,15 @@ class _Run:
 
     def finished(self) -> bool:
         run = self.settings.run
-        return self.step >= run.total_steps or self.best_score >= run.target_score
+        reached = self.step >= run.total_steps or self.best_score >= run.target_score
+        return reached and self.unscored is None
 
     def learn(self, weights: ppo.Policy | None) -> None:
         settings = self.settings
         with contextlib.ExitStack() as cleanup:
             env = envs.build(settings.env)
             cleanup.callback(env.close)
-            self.log = metrics.Log(self.directory.metrics, self.step)
+            self.log = metrics.Log(self.directory.metrics, self.step, time.time() - self.seconds())
             cleanup.callback(self.log.close)
             self.window = metrics.Window(self.log.lines[-1] if self.log.lines else {})
             total = settings.iterations * settings.batch_size
@@ -104,8 +115,13 @@ class _Run:
         state = loop.begin(key, agent, env)
         if weights is None:
             return state
-        # Counted as an update, so that the weights keep the background that they were trained on.
-        return state._replace(agent=state.agent._replace(policy=weights, updates=np.int32(1)))
+        # The first update measures the background, which on the same game must stay as it was.
+        same_game = (
+            RunDirectory(self.settings.run.init_from).settings().env.env == self.settings.env.env
+        )
+        return state._replace(
+            agent=state.agent._replace(policy=weights, updates=np.int32(same_game))
+        )
 
     def _restore(self, saved: Checkpoint, key: jax.Array, agent: Agent, env: Env) -> RunState:
         if env.on_device:
@@ -124,6 +140,10 @@ class _Run:
     def _iterate(self, agent: Agent, env: Env) -> None:
         run, saved_at, resumed_at = self.settings.run, time.monotonic(), None
         self.signals.check()
+        if self.unscored is not None:
+            self._validate()
+        if self.finished():
+            return
         for state, latest in loop.iterate(self.state.key, agent, env, run.total_steps, self.state):
             # A process's first iteration is mostly compilation.
             if resumed_at is not None:
@@ -146,33 +166,37 @@ class _Run:
             self.step, self.totals()["steps_per_second"], self.window.means["episode_return"]
         )
         before, last = self.step - settings.batch_size, self.state.iteration == settings.iterations
-        scheduled = run.eval_episodes and run.eval_steps
-        evaluate = scheduled and (last or self.step // run.eval_steps > before // run.eval_steps)
+        interval = run.eval_interval
+        evaluate = interval and (last or self.step // interval > before // interval)
         stride = -(-settings.iterations // run.log_points)
         if evaluate or last or self.state.iteration % stride == 0:
             line = {"step": self.step, "seconds": self.seconds()} | latest | self.window.take()
-            try:
-                if evaluate:
-                    line["eval_score"] = self._validate()
-            finally:
+            if evaluate:
+                self.unscored = line
+                self._validate()
+            else:
                 self.log.append(line)
 
-    def _validate(self) -> float:
+    def _validate(self) -> None:
+        """Evaluate, keep the weights if they are the best, and log the line that was waiting."""
         weights = self.state.agent.policy
         with self.signals.allowed():
-            policy, episodes = Policy(self.settings, weights), self.settings.run.eval_episodes
+            policy, episodes = Policy(self.settings, weights), self.settings.run.eval_episodes or 1
             result = evaluation.evaluate(policy, episodes, evaluation.VALIDATION_SEED)
         print(f"step {self.step:,}: validation {evaluation.describe(result)}", flush=True)
         if result["mean"] > self.best_score:
             self.best_score = result["mean"]
             info = {"step": self.step, "score": self.best_score}
             self.directory.save("best", {"agent": {"policy": weights}}, info)
-        return result["mean"]
+        self.log.append(self.unscored | {"eval_score": result["mean"]})
+        self.unscored = None
 
     def _save(self) -> None:
         if self.step == self.saved_step:
             return
         state = self.state if self.on_device else self.state._replace(actors=None)
-        timing = {"timed_steps": self.timed_steps, "timed_seconds": self.timed_seconds}
-        self.directory.save("step", state, {"step": self.step, "seconds": self.seconds()} | timing)
+        info = {"step": self.step, "seconds": self.seconds(), "unscored": self.unscored}
+        info |= {"timed_steps": self.timed_steps, "timed_seconds": self.timed_seconds}
+        self.log.sync()
+        self.directory.save("step", state, info)
         self.saved_step = self.step

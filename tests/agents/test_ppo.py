@@ -32,12 +32,13 @@ def table_agent(steps, **settings):
 
 @pytest.mark.parametrize(("reward", "value_loss"), [([3.0], 4.5), ([1.0, 3.0], 2.5)])
 def test_axes_of_size_one_give_the_loss_worked_by_hand(reward, value_loss):
+    policy_loss = -3 if len(reward) == 1 else 0  # two advantages are centred, and one is not
     agent = table_agent(len(reward), update_epochs=1)
     _, metrics = agent.update(
         KEY, agent.init(KEY), *one_environment(len(reward), jnp.array(reward))
     )
     assert metrics["value_loss"] == pytest.approx(value_loss)
-    assert metrics["policy_loss"] == pytest.approx(0, abs=1e-6)
+    assert metrics["policy_loss"] == pytest.approx(policy_loss, abs=1e-6)
     assert metrics["entropy"] == pytest.approx(0.5 * np.log(2 * np.pi * np.e))
 
 
@@ -57,6 +58,11 @@ def test_a_minibatch_that_does_not_divide_is_refused_with_the_numbers():
 def test_a_network_of_the_wrong_shape_is_refused():
     with pytest.raises(ValueError, match=r"head of shape \(1, 5\)"):
         ppo.make(Spec((3,), 5, True), network=Table()).init(KEY)
+
+
+def test_pictures_with_their_channels_last_are_named():
+    with pytest.raises(ValueError, match=r"channels first, unlike \(96, 96, 3\)"):
+        ppo.make(Spec((96, 96, 3), 2, False))
 
 
 def test_shards_with_unequal_valid_rows_give_one_devices_step():

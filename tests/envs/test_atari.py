@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from jaxppo import envs
+from jaxppo.envs.atari.config import game_names
 
 KEY = jax.random.key(0)
 FIRE = 1
@@ -34,6 +35,13 @@ def test_the_backends_give_identical_frames_and_rewards(env_id, size):
         skip = 1 if pooled.game_over[0] else 0
         for ours, theirs in zip(pooled[skip:], piped[skip:], strict=True):
             np.testing.assert_array_equal(ours, theirs, err_msg=f"step {t}")
+
+
+def test_envpool_has_every_game():
+    envpool = pytest.importorskip("envpool")
+    theirs = {name.lower() for name in envpool.list_all_envs()}
+    assert [name for name in game_names() if f"{name.lower()}-v5" not in theirs] == []
+    assert play("TicTacToe3D-v5", [0])[-1].frame.any()
 
 
 @pytest.mark.parametrize("backend", ["envpool", "subprocess"])

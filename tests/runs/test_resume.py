@@ -13,6 +13,7 @@ import jaxppo
 from jaxppo.envs import subprocess_backend
 from jaxppo.runs import evaluation
 from jaxppo.runs.directory import RunDirectory
+from jaxppo.runs.signals import Interrupted
 from tests.commands import (
     TINY,
     TINY_ATARI,
@@ -152,15 +153,36 @@ def test_init_from_takes_the_weights_alone(finished_run, tmp_path, capsys):
     assert not (tmp_path / "b").exists()
 
 
-def test_the_best_is_kept_by_validation_score_and_a_target_stops_the_run(tmp_path, monkeypatch):
-    scores, seeds = iter([5.0, 9.0, 2.0, 0.0, 50.0, 0.0]), []
+def script_scores(monkeypatch, scores):
+    """Evaluations give these scores in turn, and None is a SIGTERM. Returns the seeds they use."""
+    scores, seeds = iter(scores), []
 
     def scripted(policy, episodes, seed, video=None):
         seeds.append(seed)
-        return result | {"mean": next(scores)}
+        if (score := next(scores)) is None:
+            raise Interrupted(signal.SIGTERM)
+        blank = dict.fromkeys(["std", "capped", "env", "conditions", "gymnasium"], 0)
+        return blank | {"mean": score, "returns": [score]}
 
-    result = {"std": 0, "returns": [0], "capped": 0, "env": "", "conditions": "", "gymnasium": ""}
     monkeypatch.setattr(evaluation, "evaluate", scripted)
+    return seeds
+
+
+def test_an_interrupted_evaluation_is_made_up_and_a_damaged_best_stops_nothing(
+    tmp_path, monkeypatch, capsys
+):
+    script_scores(monkeypatch, [5.0, None, 3.0, 0.0])
+    args = [*TINY, "--eval-episodes", 1, "--eval-steps", 64, "--total-steps", 128]
+    args += ["--run-dir", tmp_path, "--resume"]
+    assert "saved step 128" in refusal(capsys, *args)
+    RunDirectory(tmp_path).saved("best")[64].write_bytes(b"")
+    call(*args)
+    assert [line.get("eval_score") for line in log_of(tmp_path)] == [None, 5, None, 3]
+    assert jaxppo.load_policy(tmp_path, checkpoint="best").step == 128
+
+
+def test_the_best_is_kept_by_validation_score_and_a_target_stops_the_run(tmp_path, monkeypatch):
+    seeds = script_scores(monkeypatch, [5.0, 9.0, 2.0, 0.0, 50.0, 0.0])
     args = [*TINY, "--eval-episodes", 1, "--eval-steps", 64, "--run-dir", tmp_path, "--resume"]
     call(*args, "--total-steps", 192)
     assert [jaxppo.load_policy(tmp_path, checkpoint=x).step for x in ("best", "latest")] == [

@@ -30,7 +30,8 @@ def generation_size(num_envs: int) -> int:
 @partial(jax.jit, static_argnums=2)
 def _generate(key: Array, generation: Array, size: int) -> tuple[track.Tracks, race.Race]:
     keys = jax.random.split(jax.random.fold_in(jax.random.wrap_key_data(key), generation), size)
-    tracks = jax.vmap(track.build)(jax.vmap(track.random_outline)(keys))
+    # A track's tables take megabytes to work out, so they are not all done at once.
+    tracks = lax.map(track.build, jax.vmap(track.random_outline)(keys))
     starts = jax.vmap(partial(race.start, tracks))(jnp.arange(size))
     return tracks, starts._replace(slot=starts.slot + generation % 2 * size)
 

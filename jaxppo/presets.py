@@ -43,7 +43,8 @@ PRESETS = {
         RacingConfig,
         "the same, as short as it can be",
         {
-            "total_steps": 300_000,
+            "total_steps": 450_000,
+            "gamma": 0.985,
             "frame_size": 16,
             "hidden_sizes": (128, 128),
             "learning_rate": 2e-3,

@@ -24,8 +24,8 @@ def conv(
 ) -> jax.Array:
     """Convolve NHWC `x` with an HWIO `kernel`, as `lax.conv_general_dilated` does.
 
-    The operands are rounded to `dtype` and the result is float32. `padding` is "VALID", "SAME", or
-    a (before, after) pair for each of height and width.
+    The operands are rounded to `dtype`, and on a GPU the float32 result is too. `padding` is
+    "VALID", "SAME", or a (before, after) pair for each of height and width.
     """
     if x.ndim != 4 or kernel.ndim != 4 or x.shape[3] != kernel.shape[2]:
         raise ValueError(f"NHWC input {x.shape} does not fit HWIO kernel {kernel.shape}")

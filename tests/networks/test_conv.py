@@ -62,10 +62,12 @@ def test_conv_and_its_gradients_equal_lax_on_random_shapes(seed):
     # Integers are exact in both precisions, so the results must be equal and not only close.
     x = rng.integers(-9, 10, (batch, *rng.integers(7, 14, 2), inputs)).astype(np.float32)
     kernel = rng.integers(-9, 10, (kernel_height, kernel_width, inputs, outputs)).astype(np.float32)
+    # cuDNN rounds its results to the operands' type.
+    exact = jax.default_backend() == "cpu" or dtype == jnp.float32
     assert_close(
         result_and_gradients(lambda x, k: conv(x, k, stride, padding, dtype), x, kernel),
         result_and_gradients(lambda x, k: reference(x, k, stride, padding), x, kernel),
-        tolerance=0,
+        tolerance=0 if exact else 2**-8,
     )
 
 

@@ -1,5 +1,8 @@
 """The strip under the picture: seven bars and the score."""
 
+import functools
+import operator
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -51,16 +54,23 @@ def bar_lengths(car: Car) -> Array:
     return jnp.concatenate([(bottom - top)[:upright], level])
 
 
-def draw(car: Car, score: Array, rows: np.ndarray, columns: np.ndarray, mix: np.ndarray) -> Array:
-    """[channels, rows, columns], given the pixels' edges in the window and an RGB mixing matrix."""
+def draw(
+    car: Car, score: Array, rows: np.ndarray, columns: np.ndarray, mix: np.ndarray
+) -> list[Array]:
+    """[rows, columns] for each channel, given the pixels' edges in the window and an RGB mix."""
     left, right, top, bottom = bars(car)
-    across = _covered(columns, left, right)
-    down = _covered(rows, top, bottom)
-    picture = jnp.einsum("bc,bh,bw->chw", BAR_COLOURS @ mix, down, across, precision="highest")
     (dot_x, width), (dot_y, height) = SCORE_COLUMNS, SCORE_ROWS
-    down, across = _covered(rows, dot_y, dot_y + height), _covered(columns, dot_x, dot_x + width)
     dots = jnp.asarray(GLYPHS)[_digits(score)].transpose(1, 0, 2).reshape(5, -1)
-    return picture + 255 * jnp.einsum("yh,yx,xw->hw", down, dots, across)
+    # Each bar, and each row of dots, is a column profile times a row profile. Written out, their
+    # sum fuses into one loop, which beats a batch of tiny matrix products.
+    down = [*_covered(rows, top, bottom), *_covered(rows, dot_y, dot_y + height)]
+    across = [*_covered(columns, left, right), *dots @ _covered(columns, dot_x, dot_x + width)]
+    shapes = [a[:, None] * b for a, b in zip(down, across, strict=True)]
+    colours = np.concatenate([BAR_COLOURS, np.full((5, 3), 255, np.float32)]) @ mix
+    return [
+        functools.reduce(operator.add, [k * x for k, x in zip(channel, shapes, strict=True) if k])
+        for channel in colours.T
+    ]
 
 
 def _digits(score: Array) -> Array:

@@ -43,7 +43,8 @@ class Fleet:
         """Put car `i` on a new track, and return its first frame."""
         state = _start(seeded_outline(generator), palette)
         if self.states is None:
-            self.states = jax.tree.map(lambda x: np.zeros((self.size, *x.shape), x.dtype), state)
+            blank = jax.tree.map(lambda x: np.zeros((self.size, *x.shape), x.dtype), state)
+            self.states = jax.device_put(blank)
         self.states = _replace(self.states, state, i)
         return _to_rgb(_draw(state))
 
@@ -79,9 +80,16 @@ def _draw_one(states: env.State, i: int, height: int, width: int) -> Array:
 
 
 def _step(states: env.State, actions: Array) -> tuple[race.Race, Array, Array]:
-    states, outcome = jax.vmap(env.advance)(states, actions)
-    numbers = jnp.stack([outcome.reward, outcome.finished, outcome.off_field])
-    return states.race, jax.vmap(_draw)(states), numbers
+    # Look-ups in one table with a slot for each car are faster than in a batch of tables.
+    tracks = jax.tree.map(lambda table: table[:, 0], states.tracks)
+
+    def drive(slot: Array, state: env.State, action: Array) -> tuple[race.Race, Array, Array]:
+        shared = env.State(tracks, state.palette, state.race._replace(slot=slot))
+        shared, outcome = env.advance(shared, action)
+        numbers = jnp.stack([outcome.reward, outcome.finished, outcome.off_field])
+        return shared.race._replace(slot=state.race.slot), _draw(shared), numbers
+
+    return jax.vmap(drive, out_axes=(0, 0, 1))(jnp.arange(len(actions)), states, actions)
 
 
 @functools.cache
@@ -91,5 +99,9 @@ def _compiled_step() -> Any:
 
 def _to_rgb(pixels: Array) -> np.ndarray:
     """`render.unpack` on the host, where OpenCV does it faster and gives a writable array."""
-    rgba = np.asarray(pixels).view(np.uint8).reshape(-1, pixels.shape[-1], 4)
-    return cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB).reshape(*pixels.shape, 3)
+    rgba = np.asarray(pixels).view(np.uint8).reshape(-1, *pixels.shape[-2:], 4)
+    rgb = np.empty((*rgba.shape[:-1], 3), np.uint8)
+    # Given more than a frame, OpenCV wakes threads that then fight XLA's for the cores.
+    for source, target in zip(rgba, rgb, strict=True):
+        cv2.cvtColor(source, cv2.COLOR_RGBA2RGB, target)
+    return rgb.reshape(*pixels.shape, 3)

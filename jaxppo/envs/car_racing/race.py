@@ -72,7 +72,7 @@ def advance(tracks: Tracks, race: Race, action: Array) -> tuple[Race, Outcome]:
     car = dynamics.drive(race.car, action, race.on_road)
     visited = race.visited | touched
     count, length = _count(visited), tracks.length[race.slot]
-    tile_reward = c.LAP_REWARD / length
+    tile_reward = np.float32(c.LAP_REWARD) / length
     x, y = dynamics.origin(car)
     off_field = jnp.maximum(jnp.abs(x), jnp.abs(y)) > c.PLAYFIELD
     reward = (count - race.paid) * tile_reward - c.FRAME_COST

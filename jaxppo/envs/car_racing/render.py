@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxppo.envs.car_racing import constants as c
 from jaxppo.envs.car_racing import dashboard, dynamics
@@ -71,9 +71,10 @@ def frame(tracks: Tracks, race: Race, palette: Palette, view: View) -> Array:
     XLA would work out a pixel's geometry again for each channel of an array that had them apart.
     """
     rows, columns = view.edges
-    scene = _add_car(_pack(scenery(tracks, race, palette, view)), race, view)
+    scene = _pack(scenery(tracks, race, palette, view))
     strip = dashboard.draw(race.car, race.score, rows[view.scene_rows :], columns, view.mix)
-    return jnp.concatenate([scene, _pack(strip)])
+    # Fused into the concatenation, the two loops would not be vectorised.
+    return _add_car(jnp.concatenate(lax.optimization_barrier([scene, _pack(strip)])), race, view)
 
 
 def unpack(pixels: Array, channels: int = 3) -> Array:

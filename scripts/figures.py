@@ -28,7 +28,7 @@ def main(run_dir: str) -> None:
     theirs, pictures = lap(run_dir, "CarRacing-v3", every=3)
     frames = [Image.fromarray(x).resize((360, 240), Image.Resampling.BOX) for x in pictures]
     palette = Image.fromarray(np.concatenate(pictures[::20])).quantize(
-        24, Image.Quantize.MAXCOVERAGE
+        32, Image.Quantize.FASTOCTREE
     )
     first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
     first.save("docs/lap.gif", save_all=True, append_images=rest, duration=60, loop=0)

@@ -12,7 +12,7 @@ from jaxppo.runs.settings import Settings
 
 GB = 1e9
 # Measured, and rounded up: the libraries and compiler, and one environment on each backend.
-BASE_BYTES = 1.0 * GB
+BASE_BYTES = 1.2 * GB
 ENV_BYTES = {"jax": 0.02e6, "envpool": 4e6, "subprocess": 8e6}
 CGROUPS, OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 

@@ -11,9 +11,14 @@ import gymnasium
 _HOMES = {
     "envs": ("jaxppo.envs", None),
     "ppo": ("jaxppo.agents.ppo", None),
+    "td3": ("jaxppo.agents.td3", None),
+    "run": ("jaxppo.launch", "run"),
+    "load_encoder": ("jaxppo.runs.learner", "load_encoder"),
     "gae": ("jaxppo.returns", "gae"),
     "iterate": ("jaxppo.loop", "iterate"),
     "load_policy": ("jaxppo.runs.policy", "load_policy"),
+    "Env": ("jaxppo.types", "Env"),
+    "TimeStep": ("jaxppo.types", "TimeStep"),
     "Rollout": ("jaxppo.types", "Rollout"),
     "Spec": ("jaxppo.types", "Spec"),
 }

@@ -4,6 +4,7 @@
 """
 
 import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,21 +13,21 @@ from jaxppo.errors import UsageError
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    from jaxppo import hardware
-    from jaxppo.runs import evaluation
-    from jaxppo.runs.policy import load_policy
+    from jaxppo.envs.car_racing.domains import DOMAINS
+    from jaxppo.envs.config import TEST_SEED
 
     parser = cli.Parser("jaxppo.evaluate", __doc__)
     add = parser.add_argument
     add("run_dir", type=Path, metavar="RUN_DIR")
     add("--episodes", type=int, default=10, metavar="N", help="10 by default")
-    add("--seed", type=int, default=evaluation.TEST_SEED, metavar="N", help="episode i uses N + i")
+    add("--seed", type=int, default=TEST_SEED, metavar="N", help="episode i uses N + i")
     add(
         "--actions",
         choices=["sample", "mode"],
         help="by default, sample on Atari and mode elsewhere",
     )
     add("--checkpoint", choices=["latest", "best"], default="latest")
+    add("--domain", choices=DOMAINS, help="CarRacing's look; by default, that of training")
     add("--json", action="store_true", help="print one JSON object")
     add("--video", type=Path, metavar="FILE", help="film the first episode, as .mp4 or .webm")
     add("--render", action="store_true", help="show the episodes in a window")
@@ -36,12 +37,21 @@ def main(argv: Sequence[str] | None = None) -> None:
     if args.render and args.video:
         raise UsageError("choose one of --render and --video")
 
+    from jaxppo import compile_cache, hardware
+    from jaxppo.runs import evaluation
+    from jaxppo.runs.policy import load_policy
+
+    compile_cache.enable()
     # One frame at a time gains nothing from a GPU, which a run may be using.
     hardware.select_device("cpu")
     policy = load_policy(args.run_dir, checkpoint=args.checkpoint, actions=args.actions)
+    if args.domain:
+        policy.config = evaluation.in_domain(policy.config, args.domain)
     if not args.json:
         print(policy.source, flush=True)
     result = evaluation.evaluate(policy, args.episodes, args.seed, args.video, args.render)
+    if args.video and not args.video.exists():
+        print(f"no video: {policy.config.env} does not render", file=sys.stderr)
     result |= {"checkpoint": policy.source, "step": policy.step}
     print(json.dumps(result) if args.json else evaluation.describe(result))
 

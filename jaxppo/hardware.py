@@ -1,6 +1,8 @@
 """What this machine has, and how to compile for it."""
 
+import contextlib
 import functools
+import os
 import platform
 import shutil
 import subprocess
@@ -37,12 +39,34 @@ def cpu_name() -> str:
     return _cpu_info().get("model name", platform.machine())
 
 
-def select_device(device: str) -> None:
-    """Must come before anything else uses JAX."""
+def cpu_features() -> str:
+    return _cpu_info().get("flags", platform.machine())
+
+
+def select_device(device: str, count: int = 1) -> None:
+    """Must come before anything else uses JAX. A CPU is split into `count` virtual devices, unless
+    the user has split it already."""
     if device == "cpu":
         jax.config.update("jax_platforms", "cpu")
-    elif device == "gpu" and jax.default_backend() != "gpu":
+    flagged = "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if count > 1 and not flagged and jax.config.values["jax_num_cpu_devices"] < 0:
+        with contextlib.suppress(RuntimeError):  # a Python caller has started JAX
+            jax.config.update("jax_num_cpu_devices", count)
+
+
+def devices(device: str, count: int) -> list[Any]:
+    """An equal share of `count` from each process."""
+    if device == "gpu" and jax.default_backend() != "gpu":
         raise UsageError(f"--device gpu: {idle_gpu_advice() or 'JAX finds no GPU on this machine'}")
+    share = count // jax.process_count()
+    chosen = [x for i in range(jax.process_count()) for x in jax.local_devices(i)[:share]]
+    if len(chosen) < count:
+        virtual = "; a CPU gives one for each core, or JAX_NUM_CPU_DEVICES"
+        raise UsageError(
+            f"--num-devices {count}, but JAX has {jax.device_count()}"
+            + virtual * (jax.default_backend() == "cpu")
+        )
+    return chosen
 
 
 def idle_gpu_advice() -> str | None:
@@ -55,16 +79,16 @@ def idle_gpu_advice() -> str | None:
 
 
 def device_name() -> str:
-    device = jax.devices()[0]
+    device = jax.local_devices()[0]
     return "cpu" if device.platform == "cpu" else f"{device.platform} ({device.device_kind})"
 
 
 def resolve_precision(precision: str) -> str:
     if precision != "auto":
         return precision
-    device = jax.devices()[0]
+    device = jax.local_devices()[0]
     if device.platform == "cpu":
-        native = "avx512_bf16" in _cpu_info().get("flags", "")
+        native = "avx512_bf16" in cpu_features()
     else:
         capability = str(getattr(device, "compute_capability", "0")).partition(".")[0]
         native = capability.isdigit() and int(capability) >= 8

@@ -1,15 +1,20 @@
 """The terms of PPO's objective (Schulman et al., 2017, arXiv:1707.06347), row by row."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 
 
+def total(tree: Any, axis_name: str | None) -> Any:
+    """The sum over the shards of `axis_name`, if there is one."""
+    return tree if axis_name is None else lax.psum(tree, axis_name)
+
+
 def masked_mean(x: Array, mask: Array, axis_name: str | None = None) -> Array:
     """The mean where `mask` holds, over all shards of `axis_name`; 0 if it holds nowhere."""
-    total, count = jnp.sum(jnp.where(mask, x, 0)), jnp.sum(mask)
-    if axis_name is not None:
-        total, count = lax.psum((total, count), axis_name)
-    return total / jnp.maximum(count, 1)
+    whole, count = total((jnp.sum(jnp.where(mask, x, 0)), jnp.sum(mask)), axis_name)
+    return whole / jnp.maximum(count, 1)
 
 
 def masked_variance(x: Array, mask: Array, axis_name: str | None = None) -> Array:

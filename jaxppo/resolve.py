@@ -3,48 +3,61 @@
 import dataclasses
 from typing import Any
 
-from jaxppo import envs, fields, hardware, presets
+from jaxppo import agents, envs, fields, presets
 from jaxppo.envs import ids
+from jaxppo.envs.config import Config
+from jaxppo.envs.general.config import GeneralConfig
 from jaxppo.errors import UsageError, unknown
-from jaxppo.runs.settings import CHANGEABLE, FIELDS, Settings
+from jaxppo.runs.settings import CHANGEABLE, Settings, pick
+from jaxppo.types import Spec
 
 
 def new_run(given: dict[str, Any]) -> Settings:
     if not given.get("env"):
         raise UsageError("--env is required, as in --env CarRacing-v3")
-    game, implied = ids.resolve(given["env"])
-    backend = given.get("backend", implied.get("backend", FIELDS["backend"].default))
-    name = given.get("preset") or presets.default_for(game, backend)
-    if name not in presets.PRESETS:
-        raise unknown("preset", name, presets.PRESETS)
-    preset = presets.PRESETS[name]
-    if preset.game is not game:
-        fitting = ", ".join(key for key, other in presets.PRESETS.items() if other.game is game)
-        raise UsageError(f"--preset {name} does not fit {implied['env']}; use one of {fitting}")
-    values = preset.settings | preset.on_backend.get(backend, {}) | given
-    values["preset"] = name
+    game, implied = ids.resolve(given)
+    backend = (implied | given).get("backend", fields.by_name(game)["backend"].default)
+    spec = None
+    if game is GeneralConfig:
+        given = given | {"spaces": {}}  # those in a file may be another environment's
+        probe: Any = envs.configure(given["env"], **pick(game, given, but="env"))
+        given, spec = given | {"spaces": probe.spaces}, probe.spec
+    default = presets.default_for(game, backend, spec)
+    name = given.get("preset") or ("td3" if given.get("agent") == "td3" else default)
+    values = _preset(name, game, backend, spec, f"{implied['env']}; use --preset {default}")
+    values |= {key: x for key, x in implied.items() if key in ("num_envs", "frame_stack")}
+    values |= given | {"preset": name}
     if "minibatch_size" not in given:
-        values["minibatch_size"] = _fitting_minibatch(values)
+        agent = agents.CONFIGS.get(values.get("agent", "ppo"), agents.CONFIGS["ppo"])
+        num_envs = values.get("num_envs", fields.by_name(game)["num_envs"].default)
+        size = agent(**pick(agent, values)).fitting_minibatch(max(num_envs, 1))
+        values["minibatch_size"] = size
     return Settings.from_flat(values)
 
 
-def _fitting_minibatch(values: dict[str, Any]) -> int:
-    """The preset's size, or the largest below it that divides the user's batch."""
-    batch = Settings.from_flat(values | {"minibatch_size": 1}).batch_size
-    most = values.get("minibatch_size", FIELDS["minibatch_size"].default)
-    size = next(size for size in range(most, 0, -1) if batch % size == 0)
-    # A far smaller one would be another recipe: leave it to be refused, with the numbers.
-    return size if size * 4 >= min(most, batch) else most
+def _preset(
+    name: str, game: type[Config], backend: str, spec: Spec | None, advice: str
+) -> dict[str, Any]:
+    if name not in presets.PRESETS:
+        raise unknown("preset", name, presets.PRESETS)
+    preset = presets.PRESETS[name]
+    discrete = spec.discrete if spec else game.default_actions == "sample"
+    if discrete and preset.settings.get("agent") == "td3":
+        raise UsageError(
+            f"--preset {name} needs continuous actions, not the discrete ones of {advice}"
+        )
+    if (values := presets.settings_on(preset, game, backend)) is None:
+        raise UsageError(f"--preset {name} does not fit {advice}")
+    return dict(values)
 
 
 def resumed_run(stored: Settings, given: dict[str, Any]) -> Settings:
     before = stored.flat()
     given = {name: value for name, value in given.items() if (name, value) != ("precision", "auto")}
+    env = given.get("env", before["env"])
     if "env" in given:
-        implied = ids.resolve(given.pop("env"))[1]
-        given = {
-            name: implied[name] for name in ("env", "sticky_actions") if name in implied
-        } | given
+        implied = ids.resolve(before | given)[1]
+        given = pick(type(stored.env), implied) | given | {"env": implied["env"]}
     for name, value in given.items():
         longer = name == "total_steps" and value > before[name]
         if value != before.get(name) and name not in CHANGEABLE and not longer:
@@ -52,12 +65,13 @@ def resumed_run(stored: Settings, given: dict[str, Any]) -> Settings:
                 f"cannot resume with {fields.flag(name)} {value}: the run has {before.get(name)}. "
                 "To train its weights with other settings, use --init-from"
             )
-    return Settings.from_flat(before | given)
+    return Settings.from_flat(before | given | {"env": env})
 
 
-def on_this_machine(settings: Settings) -> Settings:
-    """Check the backend, start JAX on the chosen device, and settle the precision."""
-    envs.require_backend(settings.env)
-    hardware.select_device(settings.run.device)
-    precision = hardware.resolve_precision(settings.ppo.precision)
-    return dataclasses.replace(settings, ppo=dataclasses.replace(settings.ppo, precision=precision))
+def with_precision(settings: Settings) -> Settings:
+    """Settle `auto`, which starts JAX."""
+    from jaxppo import hardware
+
+    precision = hardware.resolve_precision(settings.agent.precision)
+    agent = dataclasses.replace(settings.agent, precision=precision)
+    return dataclasses.replace(settings, agent=agent)

@@ -1,9 +1,14 @@
 """Multi-step returns. Time is the first axis."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
+
+from jaxppo.moments import Moments
+from jaxppo.types import Rollout
 
 
 @jax.jit
@@ -46,3 +51,24 @@ def gae(
     delta = (reward + discount * value[1:] - value[:-1]).astype(jnp.result_type(value, float))
     rows = delta, discount * lambda_, valid
     return lax.scan(earlier, jnp.zeros_like(delta[0]), rows, reverse=True)[1]
+
+
+class RewardScale(NamedTuple):
+    running: Array  # [environments]: the discounted sum of the episode's rewards so far
+    moments: Moments
+
+
+def scale_rewards(
+    scale: RewardScale, rollout: Rollout, gamma: float, axis_name: str | None = None
+) -> tuple[RewardScale, Array]:
+    """Rewards over the spread of their running discounted sum, as in Gymnasium's NormalizeReward."""
+
+    def later(running: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        reward, valid = row
+        running = jnp.where(valid, gamma * running + reward, 0)
+        return running, running
+
+    running = jnp.broadcast_to(scale.running, rollout.reward.shape[1:])
+    running, sums = lax.scan(later, running, (rollout.reward, rollout.valid))
+    moments = scale.moments.merged(sums.ravel(), rollout.valid.ravel(), axis_name)
+    return RewardScale(running, moments), moments.scale(rollout.reward)

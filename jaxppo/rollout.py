@@ -10,7 +10,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxppo import hardware
-from jaxppo.types import Agent, Env, Metrics, Rollout, Spec, TimeStep
+from jaxppo.losses import total
+from jaxppo.sharding import Shards
+from jaxppo.types import SHARED, Agent, Env, Metrics, Rollout, Spec, TimeStep, is_ring
 
 
 class Carry(NamedTuple):
@@ -29,7 +31,20 @@ class Row(NamedTuple):
     extras: Any
     arrival: TimeStep  # less its frame
     totals: Array
-    unsafe: Array  # the action was not finite, and was replaced
+    first: Array
+    unsafe: Array  # an action was not finite, and all were replaced
+
+
+class Actors(NamedTuple):
+    """The state of the environments' side of a run."""
+
+    env: Any
+    carry: Carry
+    timestep: TimeStep
+
+
+def env_axes(env: Env) -> Any:
+    return Actors(env.env_axes, 0, 0)  # type: ignore[arg-type]
 
 
 def begin(spec: Spec, num_envs: int) -> Carry:
@@ -59,7 +74,8 @@ def body(
     done = timestep.terminated | timestep.truncated
     totals = _totals(carry, timestep)
     ended = jnp.stack([timestep.game_over, timestep.game_over, done], axis=1)
-    row = Row(obs, action, extras, timestep._replace(frame=None), totals, unsafe)
+    arrival = timestep._replace(frame=None)
+    row = Row(obs, action, extras, arrival, totals, carry.done, jnp.full(len(obs), unsafe))
     return Carry(obs, done, jnp.where(ended, 0, totals)), row
 
 
@@ -68,15 +84,17 @@ def _totals(carry: Carry, timestep: TimeStep) -> Array:
 
 
 def all_finite(tree: Any) -> Array:
-    floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.inexact)]
+    arrays = [x for x in jax.tree.leaves(tree, is_ring) if not is_ring(x)]
+    floats = [x for x in arrays if jnp.issubdtype(x.dtype, jnp.inexact)]
     return jnp.array([jnp.isfinite(x).all() for x in floats], bool).all()
 
 
-def assemble(rows: Row, carry: Carry, timestep: TimeStep) -> tuple[Rollout, Array, Metrics]:
+def assemble(rows: Row, actors: Actors, axis_name: str | None) -> tuple[Rollout, Array, Metrics]:
     """The rollout, the observation that follows it, and the episodes that ended in it.
 
-    An action's outcome arrives with the next row, so the last one's comes from `timestep`.
+    An action's outcome arrives with the next row, so the last one's comes from `actors`.
     """
+    _, carry, timestep = actors
     outcome, totals = jax.tree.map(
         lambda earlier, last: jnp.concatenate([earlier[1:], last[None]]),
         (rows.arrival, rows.totals),
@@ -84,26 +102,16 @@ def assemble(rows: Row, carry: Carry, timestep: TimeStep) -> tuple[Rollout, Arra
     )
     valid = ~(rows.arrival.terminated | rows.arrival.truncated)
     ends = outcome.terminated, outcome.truncated
-    rollout = Rollout(rows.obs, rows.action, rows.extras, outcome.reward, *ends, valid)
-    done = outcome.terminated | outcome.truncated
-    metrics = {
-        "episodes": outcome.game_over.sum(),
-        "episode_return": totals[..., 0].mean(where=outcome.game_over),
-        "episode_length": totals[..., 1].mean(where=outcome.game_over),
-        "lives": done.sum(),
-        "life_return": totals[..., 2].mean(where=done),
-        "finite_reward": all_finite((outcome.reward, outcome.raw_reward)),
-        "finite_action": ~rows.unsafe.any(),
-    }
+    rollout = Rollout(rows.obs, rows.action, rows.extras, outcome.reward, *ends, valid, rows.first)
+    games, lives = outcome.game_over, outcome.terminated | outcome.truncated
+    ended = jnp.stack([games, games, lives], axis=-1)
+    sums, counts = total((totals.sum((0, 1), where=ended), ended.sum((0, 1))), axis_name)
+    metrics = dict(
+        zip(("episode_return", "episode_length", "life_return"), sums / counts, strict=True)
+    )
+    metrics |= {"episodes": counts[0], "lives": counts[2]}
+    metrics["faults"] = jnp.stack([~all_finite(outcome), rows.unsafe.any()])
     return rollout, push_frame(carry.obs, timestep.frame, carry.done), metrics
-
-
-class Actors(NamedTuple):
-    """The state of the environments' side of a run."""
-
-    env: Any
-    carry: Carry
-    timestep: TimeStep
 
 
 Driver = Callable[[Array, Any, Actors], tuple[Actors, Row]]
@@ -123,38 +131,42 @@ def device_driver(agent: Agent, env: Env) -> Driver:
     return drive
 
 
-def host_driver(agent: Agent, env: Env) -> Driver:
+def host_driver(agent: Agent, env: Env, shards: Shards) -> Driver:
     """One compiled call a step, which writes its row in place. Only the action comes back.
 
     The rows that a call returns are valid until the next call.
     """
     buffer = None
 
-    @partial(hardware.jit, donate_argnums=2)
-    def step(
+    def write(
         key: Array, policy: Any, held: tuple[Carry, Row, Array], frame: Array, scalars: Array
     ) -> tuple[tuple[Carry, Row, Array], Array]:
         carry, rows, t = held
         timestep = TimeStep.from_numbers(frame, scalars)
-        carry, row = body(agent, jax.random.fold_in(key, t), policy, carry, timestep)
+        carry, row = body(agent, shards.own(jax.random.fold_in(key, t)), policy, carry, timestep)
         rows = jax.tree.map(
             lambda all_, new: lax.dynamic_update_index_in_dim(all_, new, t, 0), rows, row
         )
         return (carry, rows, t + 1), row.action
 
+    axes = 0, 1, SHARED
+    step = hardware.jit(
+        shards.map(write, (SHARED, SHARED, axes, 0, 1), (axes, 0)), donate_argnums=2
+    )
+
     def drive(key: Array, policy: Any, actors: Actors) -> tuple[Actors, Row]:
         nonlocal buffer
         state, carry, timestep = actors
         if buffer is None:
-            row = jax.eval_shape(partial(body, agent), key, policy, carry, timestep)[1]
-            buffer = jax.tree.map(
-                lambda x: jax.device_put(np.zeros((agent.num_steps, *x.shape), x.dtype)), row
-            )
-        held = carry, buffer, jax.device_put(np.uint32(0))
+            row = jax.eval_shape(partial(body, agent), key, policy, carry, shards.join(timestep, 0))
+            blank = jax.tree.map(lambda x: np.zeros((agent.num_steps, *x.shape), x.dtype), row[1])
+            buffer = shards.copy(blank, 1)
+        held = carry, buffer, shards.copy(np.uint32(0), SHARED)
         for _ in range(agent.num_steps):
             # Each upload has a fixed cost, so the five numbers of an environment travel together.
-            held, action = step(key, policy, held, timestep[0], np.array(timestep[1:], np.float32))
-            state, timestep = env.step(state, np.asarray(action))
+            scalars = shards.join(np.array(timestep[1:], np.float32), 1)
+            held, action = step(key, policy, held, shards.join(timestep[0], 0), scalars)
+            state, timestep = env.step(state, shards.local(action))
         carry, buffer, _ = held
         return Actors(state, carry, timestep), buffer
 

@@ -3,65 +3,48 @@
 %(prog)s --env ID [--preset NAME] [--run-dir DIR] [--resume] [settings]
 """
 
-import dataclasses
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxppo import cli, fields
-from jaxppo.errors import UsageError
+from jaxppo import cli
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     # Until now the process has only imported, so its CPU time is its age.
     began = time.monotonic() - time.process_time()
-    # Imported here, so that an early Ctrl-C is caught like any other.
-    from jaxppo import hardware, resolve
-    from jaxppo.runs import memory, report, settings, training
-    from jaxppo.runs.directory import RunDirectory
+    args, given = _parser().parse_settings(argv)
+    # Imported here, so that help is quick and an early Ctrl-C is caught like any other.
+    from jaxppo import cluster, compile_cache, launch
+    from jaxppo.runs import learner, settings
 
-    args = vars(_parser().parse(argv))
-    config, path, resume = args.pop("config"), args.pop("run_dir"), args.pop("resume")
-    given = settings.read_file(config) if config else {}
-    given |= {name: fields.parse(settings.FIELDS[name], text) for name, text in args.items()}
-    if resume and path is None:
-        raise UsageError("--resume needs --run-dir")
-    if resume and RunDirectory(path).config.exists():
-        chosen = resolve.resumed_run(RunDirectory(path).settings(), given)
+    given = (settings.read_file(args.config) if args.config else {}) | settings.parse(given)
+    if args.distributed:
+        place = cluster.Place.from_slurm(args.coordinator)
     else:
-        chosen = resolve.new_run(given)
-    chosen = resolve.on_this_machine(chosen)
-    lines = [report.headline(chosen, memory.require(chosen))]
-    if chosen.run.device == "auto" and (advice := hardware.idle_gpu_advice()):
-        lines.append(f"note: {advice}")
-    name = (
-        f"{chosen.env.env}-{chosen.run.preset}-seed{chosen.run.seed}-{time.strftime('%m%d-%H%M%S')}"
-    )
-    directory = RunDirectory(path or Path("runs", name))
-    training.train(chosen, directory, resume, began, "\n".join(lines))
+        place = cluster.Place.from_flags(args.coordinator, args.num_processes, args.process_id)
+    jobs = launch.plan(given, args.run_dir, args.resume, args.num_seeds)
+    compile_cache.enable()
+    launch.launch(jobs, args.resume, began, place, learner.Custom())
 
 
 def _parser() -> cli.Parser:
-    from jaxppo.agents.ppo_config import Config as PPOConfig
-    from jaxppo.envs import Config, ids
     from jaxppo.presets import PRESETS
-    from jaxppo.runs.settings import RunConfig
 
-    listing = "".join(f"\n  {name:14}{preset.about}" for name, preset in PRESETS.items())
+    listing = "".join(f"\n  {name:16}{preset.about}" for name, preset in PRESETS.items())
     epilog = f"presets:{listing}\n\nA preset comes first, then --config, then flags."
     parser = cli.Parser("jaxppo.train", __doc__, epilog)
-    parser.add_argument("--config", type=Path, metavar="FILE", help="settings, as JSON or TOML")
-    parser.add_argument(
-        "--run-dir", type=Path, metavar="DIR", help="by default, a new one in runs/"
-    )
-    parser.add_argument("--resume", action="store_true", help="continue the run there, or start it")
-    shared = dataclasses.fields(Config)
-    parser.add_settings("run", dataclasses.fields(RunConfig))
-    parser.add_settings("environment", shared)
-    parser.add_settings("PPO", dataclasses.fields(PPOConfig))
-    for game in ids.GAMES:
-        title = f"{game.__name__.removesuffix('Config')} only"
-        parser.add_settings(title, dataclasses.fields(game)[len(shared) :])
+    add = parser.add_argument
+    add("--config", type=Path, metavar="FILE", help="settings, as JSON or TOML")
+    add("--run-dir", type=Path, metavar="DIR", help="by default, a new one in runs/")
+    add("--resume", action="store_true", help="continue the run there, or start it")
+    add("--num-seeds", type=int, default=1, metavar="N", help="that many runs, in DIR/seed-*")
+    add = parser.add_argument_group("several processes").add_argument
+    add("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+    add("--num-processes", type=int, metavar="N", help="how many there are")
+    add("--process-id", type=int, metavar="I", help="this one, from 0")
+    add("--distributed", action="store_true", help="take those three from SLURM")
+    parser.add_run_settings()
     return parser
 
 

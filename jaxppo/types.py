@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,6 +10,12 @@ if TYPE_CHECKING:
     from jax import Array
 
 Metrics = dict[str, Any]
+
+# The weights of red, green and blue in grey.
+LUMA = (0.299, 0.587, 0.114)
+# `env_axes` is a prefix of a state's tree. It gives the axis on which each part has a row for each
+# environment, and so can be split between devices, or this for a part that all of them hold.
+SHARED = -1
 
 
 class Spec(NamedTuple):
@@ -23,6 +30,7 @@ class Spec(NamedTuple):
     action_size: int
     discrete: bool
     stack: int = 1
+    num_envs: int = 1  # in all processes together
 
     @property
     def is_picture(self) -> bool:
@@ -31,6 +39,14 @@ class Spec(NamedTuple):
     @property
     def dtype(self) -> str:
         return "uint8" if self.is_picture else "float32"
+
+    @property
+    def frame_size(self) -> int:
+        return math.prod(self.frame_shape)
+
+    @property
+    def frame_bytes(self) -> int:
+        return self.frame_size * (1 if self.is_picture else 4)
 
     @property
     def observation_shape(self) -> tuple[int, ...]:
@@ -71,6 +87,22 @@ class Rollout(NamedTuple):
     terminated: Array
     truncated: Array
     valid: Array
+    # The observation starts an episode. Only after a resume can `valid` not tell that.
+    first: Array | None = None
+
+
+class Ring(NamedTuple):
+    """A large store in a state. Row `n` of each array is written once, at index `n % len(array)`.
+
+    The loop neither copies nor scans one, and a checkpoint writes only its new rows.
+    """
+
+    rows: Any
+    written: Array
+
+
+def is_ring(part: Any) -> bool:
+    return isinstance(part, Ring)
 
 
 class Env(NamedTuple):
@@ -85,13 +117,16 @@ class Env(NamedTuple):
     # named `cache`, and rely on this to bring it up to date.
     refresh: Callable[[Any], Any] = lambda state: state
     close: Callable[[], None] = lambda: None
+    env_axes: Any = 0
 
 
 class Agent(NamedTuple):
     """An algorithm as pure functions. Its state has a field `policy`: all that acting needs."""
 
-    init: Callable[[Array], Any]  # key -> state
+    init: Callable[..., Any]  # key, and perhaps a policy to start from -> state
     act: Callable[[Array, Any, Array], tuple[Array, Any]]  # key, policy, obs -> action, extras
     mode: Callable[[Any, Array], Array]  # policy, obs -> the distribution's centre
     update: Callable[..., tuple[Any, Metrics]]  # key, state, rollout, last_obs, progress
     num_steps: int  # the length of the rollouts that `update` wants
+    axis_name: str | None = None  # over which `update` sums, inside `shard_map`
+    env_axes: Any = SHARED

@@ -1,6 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017, arXiv:1707.06347)."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -10,40 +11,47 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from jaxppo import distributions, hardware, losses
-from jaxppo.agents.ppo_config import Config, count_minibatches
-from jaxppo.networks.actor_critic import ActorCritic
-from jaxppo.returns import gae
-from jaxppo.types import Agent, Metrics, Rollout, Spec
+from jaxppo import distributions, losses
+from jaxppo.agents.descent import Descent, adam
+from jaxppo.agents.inputs import Inputs, Policy, flatten
+from jaxppo.agents.ppo_config import Config
+from jaxppo.moments import Moments
+from jaxppo.networks import norm
+from jaxppo.networks.models import ActorCritic
+from jaxppo.returns import RewardScale, gae, scale_rewards
+from jaxppo.types import SHARED, Agent, Metrics, Rollout, Spec
 
 __all__ = ["Config", "Extras", "Policy", "State", "make"]
 
-MID_GREY = 128
-DIMMING = 2  # bits
-
-
-class Policy(NamedTuple):
-    params: Any
-    background: Array | None = None  # the picture that `pixels` subtracts
+# The penalty's weight grows by half above this range of KL, and halves below it.
+KL_RANGE = 0.005, 0.02
 
 
 class State(NamedTuple):
     policy: Policy
     opt_state: optax.OptState
     updates: Array
+    kl_coef: Array | None = None
+    reward_scale: RewardScale | None = None
 
 
 class Extras(NamedTuple):
     log_prob: Array
     value: Array
+    latent: Array | None = None  # what a frozen encoder gave, so that it runs once for each frame
 
 
 class Batch(NamedTuple):
     obs: Array
     action: Array
     old: Extras
+    target: Array
+
+
+class Minibatch(NamedTuple):
+    rows: Array
     advantage: Array
-    valid: Array
+    weight: Array  # 0 where a row is not valid; all shards' weights sum to 1
 
 
 def make(
@@ -52,6 +60,7 @@ def make(
     *,
     network: nn.Module | None = None,
     optimizer: optax.GradientTransformation | None = None,
+    encoder: Any = None,
     axis_name: str | None = None,
 ) -> Agent:
     """PPO as a record of pure functions.
@@ -63,32 +72,30 @@ def make(
             The head is [batch, action_size] logits for a categorical policy, and otherwise
             [batch, 2 * action_size]; see `jaxppo.distributions`.
         optimizer: replaces gradient clipping and Adam. `anneal_lr` still scales its steps.
+        encoder: weights from `jaxppo.load_encoder`, for settings with a `latent_size`.
         axis_name: the `shard_map` axis over which environments are split, if any.
     """
     config = config or Config()
-    own_rate = optimizer is None
-    optimizer = optimizer or optax.chain(
-        optax.clip_by_global_norm(config.max_grad_norm), optax.adam(config.learning_rate, eps=1e-5)
-    )
+    chosen = optimizer or adam(config, config.separate_critic and config.clip_separately)
     ppo = _PPO(
-        spec, config, network or default_network(spec, config), optimizer, own_rate, axis_name
+        spec,
+        config,
+        network or default_network(spec, config),
+        Inputs(spec, config, encoder, axis_name),
+        Descent(config, chosen, optimizer is None, axis_name),
+        axis_name,
     )
-    init, act, mode = jax.jit(ppo.init), jax.jit(ppo.act), jax.jit(ppo.mode)
-    return Agent(init, act, mode, jax.jit(ppo.update), config.num_steps)
+    axes = State(*[SHARED] * 4, RewardScale(0, SHARED)) if config.norm_reward else SHARED  # type: ignore[arg-type,call-arg]
+    init, act, mode, update = map(jax.jit, (ppo.init, ppo.act, ppo.mode, ppo.update))
+    return Agent(init, act, mode, update, config.num_steps, axis_name, axes)
 
 
 def default_network(spec: Spec, config: Config) -> ActorCritic:
-    distribution = config.distribution_for(spec)
-    return ActorCritic(
-        head_size=spec.action_size * (2 if distribution == "beta" else 1),
-        hidden_sizes=tuple(config.hidden_sizes),
-        conv_layers=config.conv_layers_for(spec),
-        layer_norm=config.layer_norm,
-        log_std=distribution == "gaussian",
-        pixel_centre=0 if config.pixels == "plain" else MID_GREY,
-        pixel_scale=1 / config.pixel_range,
-        dtype=jnp.dtype(hardware.resolve_precision(config.precision)),
-    )
+    config.shapes(spec)
+    gaussian = config.distribution_for(spec) == "gaussian"
+    log_std = gaussian and not config.state_std
+    size = spec.action_size * (1 if spec.discrete or log_std else 2)
+    return ActorCritic(config, size, config.separate_critic, log_std, gaussian and config.tanh_mean)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,12 +103,12 @@ class _PPO:
     spec: Spec
     config: Config
     network: nn.Module
-    optimizer: optax.GradientTransformation
-    own_rate: bool
+    inputs: Inputs
+    descent: Descent
     axis_name: str | None
 
-    def init(self, key: Array) -> State:
-        obs = jnp.zeros((1, *self.spec.observation_shape), self.spec.dtype)
+    def init(self, key: Array, policy: Policy | None = None) -> State:
+        blank, obs = self.inputs.blank()
         (head, value), params = self.network.init_with_output(key, obs)
         wanted = (1, self.spec.action_size * (1 if self.spec.discrete else 2)), (1,)
         if (head.shape, value.shape) != wanted:
@@ -109,114 +116,150 @@ class _PPO:
                 f"for one observation the network must return a head of shape {wanted[0]} and a "
                 f"value of shape {wanted[1]}, not {head.shape} and {value.shape}"
             )
-        background = obs[0] if self.config.pixels != "plain" and self.spec.is_picture else None
-        return State(Policy(params, background), self.optimizer.init(params), jnp.int32(0))
+        policy = policy or blank._replace(params=self.inputs.with_encoder(params))
+        kl_coef = jnp.float32(self.config.kl_coef) if self.config.kl_coef else None
+        scale = RewardScale(jnp.zeros(self.spec.num_envs), Moments.initial())
+        scale_if_used = scale if self.config.norm_reward else None
+        return State(policy, self.descent.init(params), jnp.int32(0), kl_coef, scale_if_used)
 
     def act(self, key: Array, policy: Policy, obs: Array) -> tuple[Array, Extras]:
-        distribution, value = self._apply(policy.params, self._centred(policy, obs))
+        obs = self.inputs.prepare(policy, obs)
+        distribution, value = self._apply(policy.params, obs)
         action = distribution.sample(key)
-        return action, Extras(distribution.log_prob(action), value)
+        latent = None if policy.encoder is None else obs
+        return action, Extras(distribution.log_prob(action), value, latent)
 
     def mode(self, policy: Policy, obs: Array) -> Array:
-        return self._apply(policy.params, self._centred(policy, obs))[0].centre()
+        return self._apply(policy.params, self.inputs.prepare(policy, obs))[0].centre()
 
     def update(
         self, key: Array, state: State, rollout: Rollout, last_obs: Array, progress: float = 0.0
     ) -> tuple[State, Metrics]:
-        config = self.config
-        _, last_value = self._apply(state.policy.params, self._centred(state.policy, last_obs))
-        value = jnp.concatenate([rollout.extras.value, last_value[None]])
-        discount = jnp.where(rollout.terminated, 0.0, config.gamma)
-        advantage = gae(rollout.reward, discount, value, rollout.valid, config.gae_lambda)
+        if state.reward_scale is not None:
+            scale, reward = scale_rewards(
+                state.reward_scale, rollout, self.config.gamma, self.axis_name
+            )
+            state, rollout = state._replace(reward_scale=scale), rollout._replace(reward=reward)
+        advantage, target = self._estimates(state.policy, rollout, last_obs)
+        policy, old = self.inputs.with_background(state.policy, rollout), rollout.extras
+        obs = self.inputs.prepare(policy, rollout.obs) if old.latent is None else old.latent
+        batch = jax.tree.map(flatten, Batch(obs, rollout.action, old._replace(latent=None), target))
+        epochs = self._minibatches(key, advantage, rollout.valid)
 
-        policy = self._with_background(state, rollout)
-        obs = self._centred(policy, rollout.obs)
-        batch = Batch(obs, rollout.action, rollout.extras, advantage, rollout.valid)
-        batch = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch)
-        annealing = 1 - progress if config.anneal_lr else 1.0
+        state, metrics = self._learn(state._replace(policy=policy), batch, epochs, progress)
+        unexplained, whole = (
+            losses.masked_variance(x, rollout.valid, self.axis_name)
+            for x in (target - old.value, target)
+        )
+        metrics["explained_variance"] = 1 - unexplained / jnp.maximum(whole, 1e-12)
+        if state.kl_coef is not None:
+            kl, metrics["kl_coef"] = metrics["approx_kl"], state.kl_coef
+            factor = jnp.select([kl < KL_RANGE[0], kl > KL_RANGE[1]], [0.5, 1.5], 1)
+            state = state._replace(kl_coef=jnp.maximum(state.kl_coef * factor, 1e-8))
 
-        def descend(carry: tuple[Any, Any], rows: Array) -> tuple[tuple[Any, Any], Metrics]:
-            params, opt_state = carry
-            minibatch = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), batch)
-            grads, metrics = jax.grad(self._loss, has_aux=True)(params, minibatch)
-            steps, opt_state = self.optimizer.update(grads, opt_state, params)
-            params = optax.apply_updates(params, optax.tree.scale(annealing, steps))
-            return (params, opt_state), metrics
-
-        order = self._shuffle(key, *rollout.valid.shape)
-        (params, opt_state), metrics = lax.scan(descend, (policy.params, state.opt_state), order)
-        metrics = jax.tree.map(jnp.mean, metrics)
-        metrics["explained_variance"] = self._explained_variance(batch)
-        if self.own_rate:
-            metrics["learning_rate"] = jnp.float32(config.learning_rate * annealing)
-        return State(policy._replace(params=params), opt_state, state.updates + 1), metrics
+        # Statistics change only now, so that the next rollout is acted and learnt with the same.
+        sample = batch.obs[epochs.rows[0, 0]]
+        params = norm.refreshed(self.network, state.policy.params, sample, axis_name=self.axis_name)
+        policy = self.inputs.with_moments(state.policy._replace(params=params), rollout)
+        state = state._replace(policy=policy, updates=state.updates + 1)
+        return state, metrics | self.descent.metrics(progress)
 
     def _apply(self, params: Any, obs: Array) -> tuple[distributions.Distribution, Array]:
         head, value = self.network.apply(params, obs)
         family = distributions.BY_NAME[self.config.distribution_for(self.spec)]
         return family.from_head(head), value  # type: ignore[arg-type, return-value]
 
-    def _mean(self, x: Array, valid: Array) -> Array:
-        return losses.masked_mean(x, valid, self.axis_name)
+    def _estimates(self, policy: Policy, rollout: Rollout, last_obs: Array) -> tuple[Array, Array]:
+        """The advantages, and the value's targets."""
+        _, last_value = self._apply(policy.params, self.inputs.prepare(policy, last_obs))
+        value = jnp.concatenate([rollout.extras.value, last_value[None]])
+        discount = jnp.where(rollout.terminated, 0.0, self.config.gamma)
+        estimate = partial(gae, rollout.reward, discount, value, rollout.valid)
+        advantage = estimate(self.config.gae_lambda)
+        error = estimate(1.0) if self.config.monte_carlo_values else advantage
+        return advantage, rollout.extras.value + error
 
-    def _loss(self, params: Any, batch: Batch) -> tuple[Array, Metrics]:
-        config, old = self.config, batch.old
-        distribution, value = self._apply(params, batch.obs)
-        log_ratio = jnp.where(batch.valid, distribution.log_prob(batch.action) - old.log_prob, 0)
-        ratio = jnp.exp(log_ratio)
-        advantage = losses.standardise(batch.advantage, batch.valid, self.axis_name)
-        value_clip = config.clip_coef if config.clip_vloss else None
-        rows = {
-            "policy_loss": losses.clipped_surrogate(ratio, advantage, config.clip_coef),
-            "value_loss": losses.value_error(
-                value, old.value + batch.advantage, old.value, value_clip
-            ),
-            "entropy": distribution.entropy(),
-            "approx_kl": ratio - 1 - log_ratio,
-            "clipfrac": jnp.abs(ratio - 1) > config.clip_coef,
-        }
-        terms = {name: self._mean(row, batch.valid) for name, row in rows.items()}
-        loss = terms["policy_loss"] + config.vf_coef * terms["value_loss"]
-        loss -= config.ent_coef * terms["entropy"]
-        return loss, terms | {"loss": loss}
-
-    def _shuffle(self, key: Array, num_steps: int, num_envs: int) -> Array:
-        """The rows of each minibatch of each epoch, [epochs * minibatches, rows]."""
+    def _minibatches(self, key: Array, advantage: Array, valid: Array) -> Minibatch:
+        """[epochs, minibatches, rows]. Doing all at once leaves each step one exchange to make."""
         shards = 1 if self.axis_name is None else lax.axis_size(self.axis_name)
-        size, epochs = num_steps * num_envs, self.config.update_epochs
-        minibatch_size = min(self.config.minibatch_size, size * shards)
-        count = count_minibatches(num_envs * shards, num_steps, minibatch_size)
-        # Sorting one array, with the row in its low bits, is far quicker than `permutation`.
-        low = np.uint32(2 ** (size - 1).bit_length() - 1)
-        keys = jax.random.bits(key, (epochs, size), jnp.uint32) & ~low | jnp.arange(
-            size, dtype="u4"
+        count = self.config.count_minibatches(valid.shape[1] * shards, len(valid))
+        rows = _shuffles(key, self.config.update_epochs, valid.size)
+        rows = rows.reshape(len(rows), count, -1)
+
+        def one(rows: Array) -> Minibatch:
+            chosen, counts = advantage.ravel()[rows], valid.ravel()[rows]
+            if self.config.advantage_norm == "minibatch":
+                chosen = losses.standardise(chosen, counts, self.axis_name)
+            everywhere = losses.total(counts.sum(), self.axis_name)
+            return Minibatch(rows, chosen, counts / jnp.maximum(everywhere, 1))
+
+        if self.config.advantage_norm == "batch":
+            advantage = losses.standardise(advantage, valid, self.axis_name)
+        return jax.vmap(jax.vmap(one))(rows)
+
+    def _learn(
+        self, state: State, batch: Batch, epochs: Minibatch, progress: float
+    ) -> tuple[State, Metrics]:
+        def descend(carry: Any, minibatch: Minibatch) -> tuple[Any, Metrics]:
+            rows = jax.tree.map(lambda x: x.at[minibatch.rows].get(mode="promise_in_bounds"), batch)
+            loss = partial(self._loss, rows, minibatch, state.kl_coef)
+            params, opt_state, metrics = self.descent.step(loss, *carry, progress)
+            return (params, opt_state), metrics
+
+        def epoch(held: tuple[Any, Metrics, Array]) -> tuple[Any, Metrics, Array]:
+            carry, _, done = held
+            carry, metrics = lax.scan(descend, carry, jax.tree.map(lambda x: x[done], epochs))
+            return carry, self._means(metrics), done + 1
+
+        carry: Any = state.policy.params, state.opt_state
+        if self.config.target_kl:
+            limit, most = self.config.target_kl, self.config.update_epochs
+            nothing = dict.fromkeys(_TERMS, jnp.float32(0))
+            carry, metrics, done = lax.while_loop(
+                lambda held: (held[2] < most) & (held[1]["approx_kl"] <= limit),
+                epoch,
+                (carry, nothing, jnp.int32(0)),
+            )
+            metrics["epochs"] = done
+        else:
+            carry, metrics = lax.scan(descend, carry, jax.tree.map(flatten, epochs))
+            metrics = self._means(metrics)
+        policy = state.policy._replace(params=carry[0])
+        return state._replace(policy=policy, opt_state=carry[1]), metrics
+
+    def _means(self, metrics: Metrics) -> Metrics:
+        return losses.total(jax.tree.map(jnp.mean, metrics), self.axis_name)
+
+    def _loss(
+        self, batch: Batch, minibatch: Minibatch, kl_coef: Array | None, params: Any
+    ) -> tuple[Array, Metrics]:
+        config, old, valid = self.config, batch.old, minibatch.weight > 0
+        distribution, value = self._apply(params, batch.obs)
+        log_ratio = jnp.where(valid, distribution.log_prob(batch.action) - old.log_prob, 0)
+        ratio = jnp.exp(log_ratio)
+        value_clip = (config.value_clip or config.clip_coef) if config.clip_vloss else None
+        policy_loss, value_loss, entropy, kl, clipped = (
+            jnp.where(valid, minibatch.weight * row, 0).sum()
+            for row in (
+                losses.clipped_surrogate(ratio, minibatch.advantage, config.clip_coef),
+                losses.value_error(value, batch.target, old.value, value_clip),
+                distribution.entropy(),
+                ratio - 1 - log_ratio,
+                jnp.abs(ratio - 1) > config.clip_coef,
+            )
         )
-        return (jnp.sort(keys, stable=False) & low).reshape(epochs * count, -1)
+        loss = policy_loss + config.vf_coef * value_loss - config.ent_coef * entropy
+        if kl_coef is not None:
+            loss += kl_coef * kl
+        terms = loss, policy_loss, value_loss, entropy, kl, clipped
+        return loss, dict(zip(_TERMS, terms, strict=True))
 
-    def _with_background(self, state: State, rollout: Rollout) -> Policy:
-        """Measure the background once. Most of an Atari screen never changes, and only slows
-        learning down."""
-        if state.policy.background is None:
-            return state.policy
-        mean = rollout.obs[-1].mean(axis=0)
-        if self.axis_name is not None:
-            mean = lax.pmean(mean, self.axis_name)
-        background = jnp.where(state.updates == 0, mean.astype(jnp.uint8), state.policy.background)
-        return state.policy._replace(background=background)
 
-    def _explained_variance(self, batch: Batch) -> Array:
-        target = batch.old.value + batch.advantage
-        unexplained = losses.masked_variance(batch.advantage, batch.valid, self.axis_name)
-        total = losses.masked_variance(target, batch.valid, self.axis_name)
-        return 1 - unexplained / jnp.maximum(total, 1e-12)
+_TERMS = "loss", "policy_loss", "value_loss", "entropy", "approx_kl", "clipfrac"
 
-    def _centred(self, policy: Policy, obs: Array) -> Array:
-        if policy.background is None:
-            return obs
-        levels = obs.astype(jnp.int16) - policy.background
-        if self.config.pixels == "motion":
-            depth = self.spec.frame_shape[0]
-            motion = obs[..., depth:, :, :].astype(jnp.int16) - obs[..., :-depth, :, :]
-            # What stands still is dimmed, or a wall of bricks would outshine the ball.
-            levels = jnp.concatenate([motion, levels[..., -depth:, :, :] >> DIMMING], axis=-3)
-        return jnp.clip(levels + MID_GREY, 0, 255).astype(jnp.uint8)
+
+def _shuffles(key: Array, count: int, size: int) -> Array:
+    """Sorting one array, with the row in its low bits, is far quicker than `permutation`."""
+    low = np.uint32(2 ** (size - 1).bit_length() - 1)
+    keys = jax.random.bits(key, (count, size), jnp.uint32) & ~low | jnp.arange(size, dtype="u4")
+    return jnp.sort(keys, stable=False) & low

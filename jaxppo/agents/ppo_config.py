@@ -1,8 +1,8 @@
-"""PPO's settings, and the default network that they describe. Names follow CleanRL's."""
+"""PPO's settings."""
 
 from dataclasses import dataclass
 
-from jaxppo import fields
+from jaxppo.agents.config import AgentConfig
 from jaxppo.errors import UsageError
 from jaxppo.fields import setting
 from jaxppo.types import Spec
@@ -11,51 +11,36 @@ from jaxppo.types import Spec
 MAX_BATCH = 2**24
 
 
-@dataclass(frozen=True)
-class Config:
+@dataclass(frozen=True, kw_only=True)
+class Config(AgentConfig):
     """The defaults suit `envs.make("CarRacing-v3")`."""
 
-    num_steps: int = setting(32, "steps of each environment between updates", low=1)
-    minibatch_size: int = setting(512, "must divide num-envs x num-steps", low=1)
+    name = "ppo"
+    size_flags = "--num-envs, --num-steps or --minibatch-size"
+
     update_epochs: int = setting(3, "passes over each rollout", low=1)
-    learning_rate: float = setting(1.5e-3, "Adam's step size at the start", low=0)
-    anneal_lr: bool = setting(True, "lower the learning rate linearly to 0 over the run")
-    gamma: float = setting(0.98, "discount per step", low=0, high=1)
     gae_lambda: float = setting(0.92, "lambda of the advantage estimate", low=0, high=1)
+    monte_carlo_values: bool = setting(False, "the value's targets use lambda = 1")
+    advantage_norm: str = setting(
+        "minibatch", "over what advantages are standardised", choices=("minibatch", "batch")
+    )
+    norm_reward: bool = setting(False, "divide rewards by the running spread of the return")
     clip_coef: float = setting(0.2, "how far the probability ratio may move from 1", low=0)
-    clip_vloss: bool = setting(False, "clip the value loss by clip-coef too")
+    clip_vloss: bool = setting(False, "clip the value loss too")
+    value_clip: float = setting(0.0, "how far the value may then move; 0 is clip-coef", low=0)
     ent_coef: float = setting(0.003, "weight of the entropy bonus", low=0)
     vf_coef: float = setting(2.0, "weight of the value loss, half the squared error", low=0)
-    max_grad_norm: float = setting(0.5, "the gradient is cut down to this length", low=1e-9)
+    kl_coef: float = setting(0.0, "first weight of a penalty that holds the KL near 0.01", low=0)
+    target_kl: float = setting(0.0, "end an update after an epoch above this KL; 0 is off", low=0)
+    separate_critic: bool = setting(False, "the value has a network of its own")
+    clip_separately: bool = setting(False, "max-grad-norm applies to that critic apart")
     distribution: str = setting(
         "auto",
         "auto is categorical for discrete actions and beta for continuous ones",
         choices=("auto", "categorical", "gaussian", "beta"),
     )
-    hidden_sizes: tuple[int, ...] = setting((128, 128, 128), "widths of the dense layers", low=1)
-    layer_norm: bool = setting(True, "LayerNorm after each dense layer")
-    conv_channels: tuple[int, ...] = setting((32, 64, 64), "convolutions, for pictures", low=1)
-    conv_kernels: tuple[int, ...] = setting((8, 4, 3), "their kernel sizes", low=1)
-    conv_strides: tuple[int, ...] = setting((4, 2, 1), "their strides", low=1)
-    pixel_range: float = setting(255.0, "pixel values are divided by this", low=1e-3)
-    pixels: str = setting(
-        "plain",
-        "centred subtracts the first rollout's mean picture; motion also turns the older frames "
-        "of the stack into differences",
-        choices=("plain", "centred", "motion"),
-    )
-    precision: str = setting(
-        "auto",
-        "of matrix products; auto is bfloat16 where the hardware is faster for it",
-        choices=("auto", "float32", "bfloat16"),
-    )
-
-    def __post_init__(self) -> None:
-        fields.check(self)
-        counts = [len(self.conv_channels), len(self.conv_kernels), len(self.conv_strides)]
-        if len(set(counts)) > 1:
-            names = "--conv-channels, --conv-kernels and --conv-strides"
-            raise UsageError(f"{names} need one entry for each layer, but have {counts}")
+    state_std: bool = setting(False, "a Gaussian's spread depends on the observation")
+    tanh_mean: bool = setting(False, "a Gaussian's mean goes through tanh")
 
     def distribution_for(self, spec: Spec) -> str:
         if self.distribution == "auto":
@@ -65,33 +50,34 @@ class Config:
             raise UsageError(f"--distribution {self.distribution} does not fit {actions} actions")
         return self.distribution
 
-    def conv_layers_for(self, spec: Spec) -> tuple[tuple[int, int, int], ...]:
-        """(channels, kernel, stride) for each layer; none if the observation is a vector."""
-        if not spec.is_picture:
-            return ()
-        if spec.frame_shape[2] <= 4 < spec.frame_shape[0]:
-            raise UsageError(f"pictures must have their channels first, unlike {spec.frame_shape}")
-        size = min(spec.frame_shape[1:])
-        for kernel, stride in zip(self.conv_kernels, self.conv_strides, strict=True):
-            if kernel > size:
-                raise UsageError(
-                    f"pictures of {spec.frame_shape[1]}x{spec.frame_shape[2]} are too small for "
-                    f"--conv-kernels {self.conv_kernels} with --conv-strides {self.conv_strides}"
-                )
-            size = (size - kernel) // stride + 1
-        return tuple(zip(self.conv_channels, self.conv_kernels, self.conv_strides, strict=True))
+    def count_minibatches(self, num_envs: int, num_steps: int) -> int:
+        batch = num_envs * num_steps
+        sizes = f"({num_envs:,} environments x {num_steps:,} steps)"
+        if batch > MAX_BATCH:
+            raise UsageError(f"the batch {sizes} is over the limit of {MAX_BATCH:,} steps")
+        if batch % min(self.minibatch_size, batch):
+            raise UsageError(
+                f"--minibatch-size {self.minibatch_size} does not divide the batch of {batch} "
+                f"steps {sizes}"
+            )
+        return max(batch // self.minibatch_size, 1)
 
+    def fitting_minibatch(self, num_envs: int) -> int:
+        batch, most = num_envs * self.num_steps, self.minibatch_size
+        size = next(size for size in range(min(most, batch), 0, -1) if batch % size == 0)
+        # A far smaller one would be another recipe: leave it to be refused, with the numbers.
+        return size if size * 4 >= min(most, batch) else most
 
-def count_minibatches(num_envs: int, num_steps: int, minibatch_size: int) -> int:
-    if num_envs * num_steps > MAX_BATCH:
-        raise UsageError(
-            f"a batch of {num_envs:,} environments x {num_steps:,} steps is over the limit of "
-            f"{MAX_BATCH:,} steps"
-        )
-    count, remainder = divmod(num_envs * num_steps, minibatch_size)
-    if remainder:
-        raise UsageError(
-            f"--minibatch-size {minibatch_size} does not divide the batch of {num_envs * num_steps}"
-            f" steps ({num_envs} environments x {num_steps} steps)"
-        )
-    return count
+    def check(self, spec: Spec) -> None:
+        self.count_minibatches(spec.num_envs, self.num_steps)
+        self.distribution_for(spec)
+        self.shapes(spec)
+
+    def describe(self, spec: Spec) -> str:
+        critic = ", separate critic" * self.separate_critic
+        return f"{self.layers_text(spec)}, {self.distribution_for(spec)}{critic}"
+
+    def memory(self, spec: Spec) -> float:
+        row = 2 * spec.stack * spec.frame_bytes + 100 + 32 * self.update_epochs
+        network = self.network_bytes(spec, max(self.minibatch_size, spec.num_envs))
+        return spec.num_envs * self.num_steps * row + (1 + self.separate_critic) * network

@@ -3,7 +3,10 @@
 import dataclasses
 import importlib
 import importlib.util
+from collections.abc import Callable
 from typing import Any
+
+import gymnasium
 
 from jaxppo.envs import ids
 from jaxppo.envs.config import Config
@@ -17,13 +20,13 @@ _BACKENDS = {
 }
 
 
-def make(env_id: str, **settings: Any) -> Env:
-    """A batch of environments. `settings` are the command's, as in `num_envs=128`."""
+def make(env_id: str | Callable[[], gymnasium.Env], **settings: Any) -> Env:
+    """A batch of environments, from an id or a factory. `settings` are as in `num_envs=128`."""
     return build(configure(env_id, **settings))
 
 
-def configure(env_id: str, **settings: Any) -> Config:
-    kind, implied = ids.resolve(env_id)
+def configure(env_id: Any, **settings: Any) -> Config:
+    kind, implied = ids.resolve(settings | {"env": env_id})
     names = [field.name for field in dataclasses.fields(kind)]
     for name in settings.keys() - names:
         raise unknown(f"{implied['env']} setting", name, names)
@@ -37,6 +40,11 @@ def require_backend(config: Config) -> None:
         raise UsageError("envpool is not installed; use --backend subprocess")
 
 
-def build(config: Config) -> Env:
-    require_backend(config)
-    return importlib.import_module(_BACKENDS[config.backend]).make(config)
+def build(config: Config, processes: int = 1) -> Env:
+    """On a host backend, each of several processes steps its own share of the environments."""
+    if isinstance(own := getattr(config, "source", None), Env):
+        return own._replace(spec=config.spec)
+    count = config.num_envs // (1 if config.backend == "jax" else processes)
+    share = dataclasses.replace(config, num_envs=count)
+    require_backend(share)
+    return importlib.import_module(_BACKENDS[config.backend]).make(share)._replace(spec=config.spec)

@@ -15,9 +15,17 @@ from jaxppo import fields
 from jaxppo.fields import setting
 from jaxppo.types import Spec, TimeStep
 
+# Episode i of an evaluation uses its seed + i. Training's seeds lie above both ranges.
+TEST_SEED, VALIDATION_SEED, FIRST_TRAINING_SEED = 0, 2**23, 2**24
+
 
 def count_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def to_box(action: Any, low: np.ndarray, high: np.ndarray) -> Any:
+    """From the agent's [-1, 1] to an environment's bounds, in NumPy or JAX."""
+    return (low + (action + 1) / 2 * (high - low)).clip(low, high)
 
 
 class Game(abc.ABC):
@@ -43,8 +51,10 @@ class Config(abc.ABC):
 
     # How evaluation picks actions unless told.
     default_actions: ClassVar[str]
+    # What the help calls this kind of environment.
+    title: ClassVar[str]
 
-    env: str = setting("", "CarRacing-v3, or an Atari game such as Breakout-v5")
+    env: str = setting("", "CarRacing-v3, Breakout-v5, or any Gymnasium id or module:Id-v0")
     backend: str = setting(
         "jax", "what runs the environments", choices=("jax", "envpool", "subprocess")
     )
@@ -54,7 +64,7 @@ class Config(abc.ABC):
         60.0, "seconds before a silent worker counts as hung", low=0.1, high=1e6
     )
     action_repeat: int = setting(4, "frames for which an action is held", low=1, high=100)
-    frame_size: int = setting(24, "side of the grey picture that the agent sees", low=8, high=160)
+    frame_size: int = setting(24, "longer side of the picture that the agent sees", low=8, high=512)
     frame_stack: int = setting(1, "pictures that the agent sees at once", low=1, high=64)
 
     def __post_init__(self) -> None:

@@ -81,6 +81,7 @@ class _Racing(_Pool):
         """Each frame steps only the games that are in mid-episode."""
         controls = self.config.controls(actions)
         frames, reward, terminated, truncated, _ = self.pool.step(controls)
+        floored = np.maximum(reward, self.config.least_reward)
         for _ in range(self.config.action_repeat - 1):
             playing = np.flatnonzero(~(self.over | terminated | truncated)).astype(np.int32)
             if not playing.size:
@@ -89,8 +90,10 @@ class _Racing(_Pool):
             rows = info["env_id"]
             frames[rows], terminated[rows], truncated[rows] = frame, ended, cut
             reward[rows] += more
+            floored[rows] += np.maximum(more, self.config.least_reward)
         self.over = terminated | truncated
-        return self.config.timestep(self._preprocess(frames), reward, terminated, truncated)
+        step = self.config.timestep(self._preprocess(frames), floored, terminated, truncated)
+        return step._replace(raw_reward=reward)
 
     def _preprocess(self, frames: np.ndarray) -> np.ndarray:
         return np.array([self.config.preprocess([frame]) for frame in frames])

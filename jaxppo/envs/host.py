@@ -5,11 +5,9 @@ from typing import Protocol
 import jax
 import numpy as np
 
+from jaxppo.envs.config import FIRST_TRAINING_SEED
 from jaxppo.errors import RunError
 from jaxppo.types import Env, Spec, TimeStep
-
-# Evaluation keeps below this.
-FIRST_TRAINING_SEED = 2**24
 
 
 class Batch(Protocol):

@@ -1,5 +1,6 @@
 """A dense layer with low-precision operands and float32 sums."""
 
+import math
 from functools import partial
 
 import flax.linen as nn
@@ -60,17 +61,27 @@ def _matmul_backward(
 _matmul.defvjp(_matmul_forward, _matmul_backward)
 
 
+def kernel_and_bias(
+    module: nn.Module, shape: tuple[int, ...], gain: float | None
+) -> tuple[jax.Array, jax.Array]:
+    """Orthogonal and zero. With no gain, both are within 1 / sqrt(fan-in), as in PyTorch."""
+    if gain is None:
+        bound = math.prod(shape[:-1]) ** -0.5
+        uniform = partial(jax.random.uniform, minval=-bound, maxval=bound)
+        return module.param("kernel", uniform, shape), module.param("bias", uniform, shape[-1:])
+    orthogonal, zeros = nn.initializers.orthogonal(gain), nn.initializers.zeros
+    return module.param("kernel", orthogonal, shape), module.param("bias", zeros, shape[-1:])
+
+
 class Dense(nn.Module):
     """`nn.Dense` with operands in `dtype`, and float32 parameters, sums and output."""
 
     features: int
     dtype: DTypeLike = jnp.float32
-    gain: float = 2**0.5
+    gain: float | None = 2**0.5
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        shape = (x.shape[-1], self.features)
-        kernel = self.param("kernel", nn.initializers.orthogonal(self.gain), shape)
-        bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        y = _matmul(self.dtype, x.reshape(-1, shape[0]).astype(jnp.float32), kernel) + bias
+        kernel, bias = kernel_and_bias(self, (x.shape[-1], self.features), self.gain)
+        y = _matmul(self.dtype, x.reshape(-1, x.shape[-1]).astype(jnp.float32), kernel) + bias
         return y.reshape(*x.shape[:-1], self.features)

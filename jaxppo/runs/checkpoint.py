@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxppo import cluster, sharding
 from jaxppo.errors import UsageError
 from jaxppo.runs import files
 
@@ -30,18 +31,18 @@ class Checkpoint(NamedTuple):
         """`template` with the saved values, which must match its names, shapes and types."""
 
         def saved(path: tuple[Any, ...], wanted: Any) -> Any:
-            name = prefix + _name(path)
+            name = prefix + name_of(path)
             if _is_cache(name):
                 return wanted
             if name not in self.arrays:
                 raise UsageError(f"{self.path} has no {name}")
-            array, (dtype, shape) = self.arrays[name], _signature(wanted)
+            array, (dtype, shape) = self.arrays[name], _signature(_plain(wanted))
             unused.remove(name)
             if _signature(array) != (dtype, shape):
                 raise UsageError(
                     f"{self.path}: {name} is {array.dtype} {array.shape}, not {dtype} {shape}"
                 )
-            return array
+            return jax.random.wrap_key_data(array) if sharding.is_key(wanted) else array
 
         unused = {name for name in self.arrays if name.startswith(prefix)}
         restored = jax.tree.map_with_path(saved, template)
@@ -51,8 +52,11 @@ class Checkpoint(NamedTuple):
 
 
 def write(path: Path, tree: Any, info: dict[str, Any]) -> None:
-    arrays = {_name(where): leaf for where, leaf in jax.tree.leaves_with_path(tree)}
-    arrays = jax.device_get({name: x for name, x in arrays.items() if not _is_cache(name)})
+    """Every process must call this together. Only the first writes."""
+    arrays = {name_of(where): _plain(leaf) for where, leaf in jax.tree.leaves_with_path(tree)}
+    arrays = sharding.gather({name: x for name, x in arrays.items() if not _is_cache(name)})
+    if not cluster.leads():
+        return
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **arrays)
     with zipfile.ZipFile(buffer, "a") as archive:
@@ -74,11 +78,15 @@ def read(path: Path) -> Checkpoint:
     return Checkpoint(path, info, arrays)
 
 
+def _plain(leaf: Any) -> Any:
+    return jax.random.key_data(leaf) if sharding.is_key(leaf) else leaf
+
+
 def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).hexdigest().encode()
 
 
-def _name(path: tuple[Any, ...]) -> str:
+def name_of(path: tuple[Any, ...]) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 

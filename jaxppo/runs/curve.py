@@ -1,17 +1,21 @@
-"""The learning curve."""
+"""Learning curves: one run's, and several runs' side by side."""
 
 import io
 from typing import Any
 
+import numpy as np
+
+from jaxppo.errors import UsageError
+from jaxppo.runs.comparison import Run
+
+FORMATS = ".png", ".svg", ".pdf"
+POINTS = 60
+
 
 def draw(lines: list[dict[str, Any]], title: str, label: str) -> bytes:
     """A PNG of the log's returns against steps."""
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import EngFormatter
-
-    figure = Figure(figsize=(7, 4), dpi=110)
-    figure.subplots_adjust(left=0.11, right=0.97, bottom=0.12, top=0.92)
-    axes = figure.add_subplot(title=title, xlabel="steps", ylabel=label)
+    figure, (axes,) = _figure(["steps"], label)
+    axes.set_title(title, parse_math=False)
     series = (
         ("episode_return", "-", f"{label} while exploring"),
         ("eval_score", "o", "validation score"),
@@ -21,8 +25,57 @@ def draw(lines: list[dict[str, Any]], title: str, label: str) -> bytes:
         if points:
             axes.plot(*zip(*points, strict=True), style if len(points) > 1 else "o", label=legend)
             axes.legend(loc="lower right")
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.grid(alpha=0.3)
+    return _encode(figure, ".png")
+
+
+def compare(groups: dict[str, list[Run]], suffix: str) -> bytes:
+    """Each group's mean, in a band from its lowest seed to its highest."""
+    if suffix.lower() not in FORMATS:
+        raise UsageError(f"the plot must be {', '.join(FORMATS)}, not {suffix or 'unnamed'}")
+    labels = sorted({runs[0].settings.env.return_label for runs in groups.values()})
+    figure, panels = _figure(["steps", "seconds"], f"{' or '.join(labels)} while exploring")
+    handles, names = [], []
+    for i, (name, runs) in enumerate(groups.items()):
+        if logs := [run.lines for run in runs if run.lines]:
+            for axes, axis in zip(panels, ("step", "seconds"), strict=True):
+                x, curves = _on_one_grid(logs, axis)
+                style = {"color": f"C{i}", "marker": "o" if x[0] == x[-1] else None}
+                (line,) = axes.plot(x, curves.mean(0), **style)
+                axes.fill_between(x, curves.min(0), curves.max(0), color=f"C{i}", alpha=0.2, lw=0)
+            handles.append(line)
+            names.append(f"{name}, {len(logs)} seed{'s' * (len(logs) > 1)}".replace("$", r"\$"))
+    figure.legend(handles, names, loc="outside lower center", frameon=False)
+    figure.set_figheight(figure.get_figheight() + 0.22 * len(names))
+    return _encode(figure, suffix.lower())
+
+
+def _on_one_grid(logs: list[list[dict[str, Any]]], axis: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each log's returns, averaged in stretches, at points that all of them have reached."""
+    last = min(lines[-1][axis] for lines in logs)
+    grid = np.linspace(min(max(lines[0][axis] for lines in logs), last), last, POINTS)
+    curves = []
+    for lines in logs:
+        points = np.array([(line[axis], line["episode_return"]) for line in lines])
+        means = [part.mean(0) for part in np.array_split(points, min(POINTS, len(points)))]
+        curves.append(np.interp(grid, *np.transpose(means)))
+    return grid, np.array(curves)
+
+
+def _figure(across: list[str], label: str) -> tuple[Any, Any]:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    figure = Figure(figsize=(3 + 4 * len(across), 4), dpi=110, layout="constrained")
+    panels = figure.subplots(1, len(across), sharey=True, squeeze=False)[0]
+    for axes, name in zip(panels, across, strict=True):
+        axes.set_xlabel(name)
+        axes.grid(alpha=0.3)
+    panels[0].set_ylabel(label)
+    panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
+    return figure, panels
+
+
+def _encode(figure: Any, suffix: str) -> bytes:
     picture = io.BytesIO()
-    figure.savefig(picture, format="png")
+    figure.savefig(picture, format=suffix[1:])
     return picture.getvalue()

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from jaxppo import cluster
 from jaxppo.errors import UsageError
 from jaxppo.runs import checkpoint, files
 from jaxppo.runs.checkpoint import Checkpoint
@@ -28,12 +29,17 @@ class RunDirectory:
 
     def settings(self) -> Settings:
         if not self.config.is_file():
-            raise UsageError(f"{self.path} is not a run directory: it has no config.json")
+            inner = [str(x.parent) for x in sorted(self.path.glob("*/config.json"))]
+            hint = f"; a run in it is {inner[0]}" if inner else ""
+            raise UsageError(f"{self.path} is not a run directory: it has no config.json{hint}")
         return Settings.from_flat(read_file(self.config))
 
     @contextlib.contextmanager
-    def claim(self, resume: bool) -> Iterator[None]:
-        """Be the only writer. The system lifts the lock however the process ends."""
+    def claim(self, resume: bool | None) -> Iterator[None]:
+        """Be the only writer. The system lifts the lock however the process ends.
+
+        `resume` is None for a command that cannot continue a run.
+        """
         self._require_unused(resume)
         with files.writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
@@ -46,10 +52,11 @@ class RunDirectory:
             self._require_unused(resume)
             yield
 
-    def _require_unused(self, resume: bool) -> None:
+    def _require_unused(self, resume: bool | None) -> None:
         if self.config.exists():
             if not resume:
-                raise UsageError(f"{self.path} holds a run; pass --resume or another --run-dir")
+                advice = "choose" if resume is None else "pass --resume or"
+                raise UsageError(f"{self.path} holds a run; {advice} another --run-dir")
         elif any(x.name != LOCK and x.suffix != files.PARTIAL for x in self.path.glob("*")):
             raise UsageError(f"{self.path} is not empty and holds no run; choose another --run-dir")
 
@@ -78,9 +85,9 @@ class RunDirectory:
 
     def save(self, kind: str, tree: Any, info: dict[str, Any]) -> None:
         """Write, and only then drop what the last two whole states have no need of."""
-        with files.writing(self.checkpoints):
-            self.checkpoints.mkdir(exist_ok=True)
         checkpoint.write(self.checkpoints / f"{kind}-{info['step']:012}.npz", tree, info)
+        if not cluster.leads():
+            return
         states, bests = self.saved("step"), self.saved("best")
         kept = list(states)[-2:]
         best_then = {max((b for b in bests if b <= step), default=-1) for step in [*kept, 10**13]}

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import importlib.metadata
 from collections.abc import Iterator
 from functools import partial
@@ -15,9 +16,6 @@ from jaxppo.envs.worker import Worker
 from jaxppo.errors import UsageError
 from jaxppo.runs.player import CODECS, Player
 from jaxppo.runs.policy import Policy
-
-# Episode i uses `seed + i`. Training's seeds lie above both ranges: see `envs.host`.
-TEST_SEED, VALIDATION_SEED = 0, 2**23
 
 
 def evaluate(
@@ -70,6 +68,12 @@ def evaluate(
         "conditions": config.aids,
         "gymnasium": importlib.metadata.version("gymnasium"),
     }
+
+
+def in_domain(config: Any, domain: str) -> Any:
+    if not hasattr(config, "domain"):
+        raise UsageError(f"--domain does not apply to {config.env}")
+    return dataclasses.replace(config, domain=domain, backend="subprocess")
 
 
 def _run(lanes: dict[Any, Iterator[None]], timeout: float) -> None:

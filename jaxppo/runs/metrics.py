@@ -1,9 +1,10 @@
-"""The log of a run: `metrics.jsonl`, and the same numbers for TensorBoard."""
+"""The log of a run: `metrics.jsonl`."""
 
+import itertools
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from jaxppo.errors import UsageError
 from jaxppo.runs import files
@@ -11,7 +12,6 @@ from jaxppo.types import Metrics
 
 # Means over episodes, by the count that weighs them.
 AVERAGED = {"episodes": ("episode_return", "episode_length"), "lives": ("life_return",)}
-EVENTS = "events"
 
 
 def read(path: Path) -> list[dict[str, Any]]:
@@ -42,29 +42,28 @@ class Window:
         return taken
 
 
+class Tracker(Protocol):
+    def add(self, line: dict[str, Any]) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class Log:
     """Opening a log cuts it back to `step`, so that each step appears once after a resume."""
 
-    def __init__(self, path: Path, step: int, origin: float) -> None:
-        """`origin` is the clock time from which the lines' `seconds` count."""
-        from tensorboardX.event_file_writer import EventsWriter
-
-        self.path, self.origin = path, origin
+    def __init__(self, path: Path, step: int, trackers: list[Tracker]) -> None:
+        self.path, self.trackers = path, trackers
         self.lines = [line for line in read(path) if line["step"] <= step]
         files.write_atomically(path, "".join(map(_encode, self.lines)).encode())
-        with files.writing(path.parent / EVENTS):
-            for old in path.parent.glob(f"{EVENTS}.out.tfevents.*"):
-                old.unlink()
-            # tensorboardX reads a relative name like "s3:x" as an address.
-            self.events = EventsWriter(str(path.parent.resolve() / EVENTS))
-        for line in self.lines:
-            self._add_event(line)
+        for tracker, line in itertools.product(trackers, self.lines):
+            tracker.add(line)
 
     def append(self, line: dict[str, Any]) -> None:
         self.lines.append(line)
         with files.writing(self.path), self.path.open("a") as file:
             file.write(_encode(line))
-        self._add_event(line)
+        for tracker in self.trackers:
+            tracker.add(line)
 
     def sync(self) -> None:
         """Before a checkpoint, so that a power cut cannot leave the log behind it."""
@@ -72,19 +71,8 @@ class Log:
             os.fsync(file.fileno())
 
     def close(self) -> None:
-        with files.writing(self.path.parent / EVENTS):
-            self.events.close()
-
-    def _add_event(self, line: dict[str, Any]) -> None:
-        from tensorboardX.proto.event_pb2 import Event
-
-        event = Event(wall_time=self.origin + line["seconds"], step=line["step"])
-        for name, value in line.items():
-            if name != "step" and value is not None:
-                event.summary.value.add(tag=name, simple_value=value)
-        with files.writing(self.path.parent / EVENTS):
-            self.events.write_event(event)
-            self.events.flush()
+        for tracker in self.trackers:
+            tracker.close()
 
 
 def _encode(line: dict[str, Any]) -> str:

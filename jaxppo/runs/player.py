@@ -8,8 +8,9 @@ import numpy as np
 from jaxppo.envs.config import Config
 from jaxppo.types import TimeStep
 
-# Every other frame is enough for the eye, and halves the time that encoding takes.
-FILM_EVERY = 2
+# Frames a second. The least is enough for the eye, and encoding is most of an evaluation's time.
+LEAST_RATE, USUAL_RATE = 25, 30
+LEAST_SIDE = 160
 MAX_FILM_SECONDS = 120
 CODECS = {".mp4": "vp09", ".webm": "VP90"}
 
@@ -19,19 +20,24 @@ class Player:
         self.env = config.gymnasium_env("human" if live else "rgb_array")
         self.game = config.game(self.env, training=False)
         self.game.on_frame = self._film  # type: ignore[method-assign]
-        self.rate = self.env.metadata["render_fps"]
+        self.rate = self.env.metadata.get("render_fps") or USUAL_RATE
         self.video: cv2.VideoWriter | None = None
 
     def reset(self, seed: int, video: Path | None) -> TimeStep:
         frame, self.frames = self.game.reset(seed), 0
-        if video is not None:
-            height, width, _ = self._picture().shape
+        if video is not None and self.env.render_mode == "rgb_array":
+            height, width, _ = (picture := self._picture()).shape
             codec = cv2.VideoWriter.fourcc(*CODECS[video.suffix.lower()])
-            rate = self.rate / FILM_EVERY
+            rate = self.rate / self._film_every
             self.video = cv2.VideoWriter(str(video.resolve()), codec, rate, (width, height))
             if not self.video.isOpened():
                 raise OSError(f"cannot write {video}")
+            self.video.write(picture)
         return TimeStep(frame, 0.0, False, False, 0.0, False)
+
+    @property
+    def _film_every(self) -> int:
+        return max(int(self.rate // LEAST_RATE), 1)
 
     def step(self, action: np.ndarray) -> TimeStep:
         step = self.game.step(action)
@@ -44,8 +50,10 @@ class Player:
 
     def _film(self) -> None:
         self.frames += 1
-        if self.video is not None and self.frames % FILM_EVERY == 0:
+        if self.video is not None and self.frames % self._film_every == 0:
             self.video.write(self._picture())
 
     def _picture(self) -> np.ndarray:
-        return cv2.cvtColor(np.asarray(self.env.render()), cv2.COLOR_RGB2BGR)
+        picture = cv2.cvtColor(np.asarray(self.env.render(), np.uint8), cv2.COLOR_RGB2BGR)
+        zoom = -(-LEAST_SIDE // min(picture.shape[:2]))
+        return cv2.resize(picture, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_NEAREST)

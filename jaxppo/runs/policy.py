@@ -9,10 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxppo import rollout
-from jaxppo.agents import ppo
+from jaxppo import agents, rollout
+from jaxppo.agents import inputs
 from jaxppo.errors import RunError, UsageError
-from jaxppo.runs.checkpoint import Checkpoint
+from jaxppo.runs import learner
 from jaxppo.runs.directory import RunDirectory
 from jaxppo.runs.settings import Settings
 
@@ -21,7 +21,12 @@ STALE_PICTURES, REMEMBERED_PICTURES = 15, 64
 
 
 def load_policy(
-    run_dir: str | Path, *, checkpoint: str = "latest", actions: str | None = None, seed: int = 0
+    run_dir: str | Path,
+    *,
+    checkpoint: str = "latest",
+    actions: str | None = None,
+    seed: int = 0,
+    network: Any = None,
 ) -> "Policy":
     """The policy of a run. Its `source` says which checkpoint that is.
 
@@ -31,6 +36,7 @@ def load_policy(
             has only its latest to offer.
         actions: "sample" or "mode". The default is "sample" on Atari and "mode" elsewhere.
         seed: for sampling. Each episode uses the next one.
+        network: the one that `jaxppo.run` was given, if any. A run holds no code.
     """
     if checkpoint not in ("latest", "best"):
         raise UsageError(f"checkpoint must be 'latest' or 'best', not {checkpoint!r}")
@@ -40,15 +46,12 @@ def load_policy(
     saved = best or directory.newest("step")
     if saved is None:
         raise UsageError(f"{directory.path} has no checkpoint yet")
-    policy = Policy(settings, weights_from(saved, settings), actions, seed)
+    policy = Policy(
+        settings, learner.weights_from(saved, settings, network), actions, seed, network
+    )
     policy.step = saved.info["step"]
     policy.source = f"{'best' if best else 'latest'} checkpoint, step {policy.step:,}: {saved.path}"
     return policy
-
-
-def weights_from(saved: Checkpoint, settings: Settings) -> ppo.Policy:
-    agent = ppo.make(settings.env.spec, settings.ppo)
-    return saved.restore(jax.eval_shape(agent.init, jax.random.key(0)).policy, "agent/policy/")
 
 
 class Policy:
@@ -61,15 +64,19 @@ class Policy:
     source, step = "", 0
 
     def __init__(
-        self, settings: Settings, weights: ppo.Policy, actions: str | None = None, seed: int = 0
+        self,
+        settings: Settings,
+        weights: inputs.Policy,
+        actions: str | None = None,
+        seed: int = 0,
+        network: Any = None,
     ) -> None:
         self.config, self.weights = settings.env, jax.device_put(weights)
         self.actions = actions or self.config.default_actions
         if self.actions not in ("sample", "mode"):
             raise UsageError(f"actions must be 'sample' or 'mode', not {actions!r}")
-        self._agent = ppo.make(
-            self.config.spec, dataclasses.replace(settings.ppo, precision="float32")
-        )
+        exact = dataclasses.replace(settings.agent, precision="float32")
+        self._agent = agents.make(self.config.spec, exact, network=network)
         self._choose = jax.jit(self._choose_traced)
         self._serve = self.config.serve_action
         self.reset(seed)
@@ -108,7 +115,7 @@ class Policy:
         return np.asarray(self._serve) if self._must_serve(frame) else action
 
     def _choose_traced(
-        self, weights: ppo.Policy, obs: jax.Array, frame: jax.Array, counters: jax.Array
+        self, weights: inputs.Policy, obs: jax.Array, frame: jax.Array, counters: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         seed, decision = counters
         obs = rollout.push_frame(obs, frame, decision == 0)

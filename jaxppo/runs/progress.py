@@ -16,7 +16,7 @@ class Progress:
         columns = progress.BarColumn(), progress.TextColumn("{task.description}", markup=False)
         self.bar = progress.Progress(*columns, refresh_per_second=4)
         self.task = self.bar.add_task("compiling", total=total_steps)
-        self.live = sys.stdout.isatty()
+        self.live = sys.stdout is not None and sys.stdout.isatty()
 
     def __enter__(self) -> "Progress":
         if self.live:

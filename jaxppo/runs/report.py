@@ -7,8 +7,10 @@ import platform
 from collections.abc import Callable
 from typing import Any
 
+import jax
+
 from jaxppo import hardware
-from jaxppo.envs.config import count_cores
+from jaxppo.envs.config import TEST_SEED, count_cores
 from jaxppo.errors import UsageError
 from jaxppo.runs import curve, evaluation, files, metrics
 from jaxppo.runs.directory import RunDirectory
@@ -18,35 +20,40 @@ from jaxppo.runs.settings import Settings
 LIBRARIES = ("jaxppo", "jax", "flax", "optax", "numpy", "gymnasium", "ale-py", "envpool")
 
 
-def headline(settings: Settings, gigabytes: float) -> str:
-    env, ppo = settings.env, settings.ppo
-    layers = [f"conv {c}k{k}s{s}" for c, k, s in ppo.conv_layers_for(env.spec)]
-    layers += [f"dense {size}" for size in ppo.hidden_sizes]
+def headline(settings: Settings, devices: int, gigabytes: float) -> str:
+    env, agent = settings.env, settings.agent
+    own = "network" in settings.run.custom
+    device = f"{devices} x " * (devices > 1) + hardware.device_name()
     return " | ".join(
         [
             f"{env.env}, preset {settings.run.preset}",
-            f"backend {env.backend}, {env.num_envs} environments",
-            f"network {', '.join(layers)}, {ppo.distribution_for(env.spec)}",
+            f"backend {env.backend}, {env.num_envs} environment{'s' * (env.num_envs > 1)}",
+            f"network {'custom' if own else agent.describe(env.spec)}",
             env.aids,
-            f"device {hardware.device_name()}, precision {ppo.precision}, about {gigabytes:.1f} GB",
+            f"device {device}, precision {agent.precision}, about {gigabytes:.1f} GB",
         ]
     )
 
 
 def finish(
-    settings: Settings, directory: RunDirectory, totals: dict[str, Any], clock: Callable[[], float]
+    settings: Settings,
+    directory: RunDirectory,
+    totals: dict[str, Any],
+    clock: Callable[[], float],
+    network: Any,
 ) -> None:
     """Draw the curve, evaluate, and write the summary, which marks the run as finished."""
     title = f"{settings.env.env}, {settings.run.preset}, seed {settings.run.seed}"
     picture = curve.draw(metrics.read(directory.metrics), title, settings.env.return_label)
     files.write_atomically(directory.curve, picture)
     directory.video.unlink(missing_ok=True)
-    result = _evaluate(settings, directory) if settings.run.eval_episodes else None
+    result = _evaluate(settings, directory, network) if settings.run.eval_episodes else None
     machine = {
         "device": hardware.device_name(),
         "cpu": hardware.cpu_name(),
         "cores": count_cores(),
-        "precision": settings.ppo.precision,
+        "precision": settings.agent.precision,
+        "devices": settings.run.num_devices or jax.process_count(),
     }
     summary = totals | {"seconds": clock(), "evaluation": result}
     summary |= {"versions": _versions(), "hardware": machine}
@@ -60,16 +67,17 @@ def finish(
             print(f"wrote {path}")
 
 
-def _evaluate(settings: Settings, directory: RunDirectory) -> dict[str, Any] | None:
+def _evaluate(settings: Settings, directory: RunDirectory, network: Any) -> dict[str, Any] | None:
     try:
         settings.env.require_gymnasium()
     except UsageError as error:
-        print(f"not evaluated: {error}, then run python -m jaxppo.evaluate on this run")
+        print(f"not evaluated: {error}")
         return None
     episodes = settings.run.eval_episodes
-    print(f"evaluating {episodes} episodes on Gymnasium, and filming the first", flush=True)
-    policy = load_policy(directory.path)
-    return evaluation.evaluate(policy, episodes, evaluation.TEST_SEED, directory.video)
+    print(f"evaluating {episodes} episodes on Gymnasium", flush=True)
+    policy = load_policy(directory.path, network=network)
+    policy.config = settings.env  # which may hold a factory
+    return evaluation.evaluate(policy, episodes, TEST_SEED, directory.video)
 
 
 def _versions() -> dict[str, str]:

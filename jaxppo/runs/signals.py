@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import threading
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -22,9 +23,9 @@ class Signals:
     def __enter__(self) -> "Signals":
         self.pending: int | None = None
         self.holding = True
-        self.previous = {
-            n: signal.signal(n, self._receive) for n in (signal.SIGINT, signal.SIGTERM)
-        }
+        is_main = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+        self.previous = {n: signal.signal(n, self._receive) for n in numbers}
         return self
 
     def __exit__(self, *_: Any) -> None:

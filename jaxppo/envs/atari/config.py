@@ -12,19 +12,24 @@ import numpy as np
 from jaxppo.envs import config
 from jaxppo.envs.atari.game import MAX_FRAMES, AtariGame
 from jaxppo.errors import UsageError
-from jaxppo.fields import setting
+from jaxppo.fields import inherited, setting
 from jaxppo.types import Spec
 
 # The probability of Machado et al. (2018).
 STICKY = 0.25
-DEFAULTS = {"backend": "envpool", "num_envs": 8, "frame_size": 84, "frame_stack": 4}
 # envpool crops taller screens to this.
-SCREEN_ROWS = 210
+SCREEN_ROWS, SCREEN_COLUMNS = 210, 160
 
 
 @dataclass(frozen=True)
 class AtariConfig(config.Config):
     default_actions = "sample"
+    title = "Atari"
+
+    backend: str = inherited(config.Config, "backend", "envpool")
+    num_envs: int = inherited(config.Config, "num_envs", 8)
+    frame_size: int = inherited(config.Config, "frame_size", 84)
+    frame_stack: int = inherited(config.Config, "frame_stack", 4)
 
     sticky_actions: float = setting(
         0.0, "chance that a frame repeats the last action; the id sets it", low=0, high=1
@@ -39,11 +44,13 @@ class AtariConfig(config.Config):
             raise UsageError(
                 f"--backend jax has only CarRacing-v3; {self.env} runs on envpool or subprocess"
             )
+        if self.frame_size > SCREEN_COLUMNS:
+            raise UsageError(f"--frame-size must be at most {SCREEN_COLUMNS} on Atari")
 
     @property
     def spec(self) -> Spec:
-        size = self.frame_size
-        return Spec((1, size, size), len(_action_names(self.env)), True, self.frame_stack)
+        shape, actions = (1, self.frame_size, self.frame_size), len(_action_names(self.env))
+        return Spec(shape, actions, True, self.frame_stack, self.num_envs)
 
     @property
     def aids(self) -> str:
@@ -64,7 +71,10 @@ class AtariConfig(config.Config):
 
     def preprocess(self, frames: Sequence[np.ndarray]) -> np.ndarray:
         """The brighter of two frames, since sprites flicker."""
-        if frames[-1].shape[1:] not in ((160,), (160, 3)) or frames[-1].dtype != np.uint8:
+        if (
+            frames[-1].shape[1:] not in ((SCREEN_COLUMNS,), (SCREEN_COLUMNS, 3))
+            or frames[-1].dtype != np.uint8
+        ):
             raise UsageError(
                 f"expected ALE's uint8 screen, not {frames[-1].dtype} {frames[-1].shape}"
             )

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 
 
 class RacingGame(Game):
-    def __init__(self, config: "RacingConfig", env: gymnasium.Env, shaped: bool) -> None:
-        self.config, self.env, self.shaped = config, env, shaped
+    def __init__(self, config: "RacingConfig", env: gymnasium.Env, training: bool) -> None:
+        self.config, self.env = config, env
+        self.shaped, self.tallied = training and config.shaping, training and config.tallies
         self.world = cast(Any, env.unwrapped)
         # Drawing is nearly all of a frame's cost, and Gymnasium has no switch for it.
         self.draw, self.watched = self.world._render, True
@@ -26,7 +27,7 @@ class RacingGame(Game):
         return self.draw(mode) if self.watched or mode != "state_pixels" else None
 
     def reset(self, seed: int | None) -> np.ndarray:
-        self.frames, self.watched = 0, True
+        self.frames, self.watched, self.tally = 0, True, shaping.Tally(0.0, 0)
         frame, _ = self.env.reset(seed=seed)
         if self.shaped:
             self.memory = shaping.remember(self._standing())
@@ -34,21 +35,29 @@ class RacingGame(Game):
 
     def step(self, action: np.ndarray) -> TimeStep:
         controls, total = self.config.controls(action), 0.0
+        self.tally = self.tally._replace(bonus=0.0)
         for left in reversed(range(self.config.action_repeat)):
             self.watched = left == 0
             frame, reward, terminated, truncated, info = self.env.step(controls)
             total += float(reward)
             self.frames += 1
+            finished = np.bool_(info.get("lap_finished", False))
+            if self.tallied:
+                self._count(float(reward), finished)
             self.on_frame()
             if terminated or truncated:
                 break
         frame = self.config.preprocess([self.draw("state_pixels") if frame is None else frame])
         step = self.config.timestep(frame, total, np.bool_(terminated), np.bool_(truncated))
         if self.shaped:
-            finished = np.bool_(info.get("lap_finished", False))
             standing = self._standing()
             self.memory, step = shaping.shape(self.config, self.memory, standing, step, finished)
-        return step
+        return shaping.settle(self.config, self.tally, step) if self.tallied else step
+
+    def _count(self, reward: float, finished: np.bool_) -> None:
+        car = self.world.car
+        speed, on_road = car.hull.linearVelocity.length, np.bool_(any(w.tiles for w in car.wheels))
+        self.tally = shaping.count(self.config, self.tally, reward, speed, on_road, finished)
 
     def _standing(self) -> shaping.Standing:
         road, car = self.world.road, self.world.car

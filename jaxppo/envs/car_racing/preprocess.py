@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 
 from jaxppo.envs.car_racing import constants as c
+from jaxppo.types import LUMA
 
-LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+GREY_MIX = np.array(LUMA, np.float32)[:, None]
 # Halfway between the greys of road and grass, and half their difference.
 GREY_CENTRE, GREY_SPREAD = 135.0, 35.0
 # A typical length of each bar in window pixels, and what an upright one has at racing speed.
@@ -39,10 +40,25 @@ def car_box(height: int, width: int) -> tuple[int, int, int, int]:
     )
 
 
-def shrink(frame: np.ndarray, size: int) -> np.ndarray:
-    """An RGB frame as grey uint8 [1, size, size]."""
-    grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
-    return cv2.resize(grey, (size, size), interpolation=cv2.INTER_AREA)[None]
+def shrink(frame: np.ndarray, size: int, picture: str) -> np.ndarray:
+    """An RGB frame as uint8 [channels, size, size]."""
+    if picture == "scene":
+        return sample_scene(frame, size)
+    frame = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) if picture == "grey" else frame
+    small = cv2.resize(frame, (size, size), interpolation=cv2.INTER_AREA)
+    return small.reshape(size, size, -1).transpose(2, 0, 1)
+
+
+def sample_scene(frame: Any, size: int) -> Any:
+    """The nearest pixels above the dashboard, in NumPy or JAX."""
+    rows, columns = (np.arange(size) * n // size for n in (scene_rows(len(frame)), len(frame)))
+    return frame[rows][:, columns].transpose(2, 0, 1)
+
+
+def area_weights(size: int) -> np.ndarray:
+    """[size, 96]: what each row or column of a frame gives to each of a smaller picture."""
+    edges = np.linspace(0, c.FRAME_SIZE, size + 1)[:, None] - np.arange(c.FRAME_SIZE)
+    return (np.diff(edges.clip(0, 1), axis=0) * size / c.FRAME_SIZE).astype(np.float32)
 
 
 def read_bars(frame: np.ndarray) -> np.ndarray:

@@ -15,13 +15,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxppo.envs.car_racing import constants as c
-from jaxppo.envs.car_racing import dashboard, dynamics
+from jaxppo.envs.car_racing import dashboard, domains, dynamics
 from jaxppo.envs.car_racing.preprocess import car_box, scene_rows
 from jaxppo.envs.car_racing.race import Race
 from jaxppo.envs.car_racing.track import NOWHERE, Tracks, joint_at, look_up, nearest_joint
 
 RGB = np.eye(3, dtype=np.float32)
-KERB_RED, HULL_RED = np.array([[255, 0, 0], [204, 0, 0]], np.float32)
+KERB_RED = np.array([255, 0, 0], np.float32)
 TYRE_STRIPE = 77.0
 # The hull is symmetric. Each piece runs from one y to another, between two half widths.
 HULL = np.array(
@@ -42,9 +42,13 @@ BLEED = 0.5
 class Palette(NamedTuple):
     """RGB colours, 0 to 255."""
 
-    road: Array | np.ndarray = np.array([102, 102, 102], np.float32)
-    ground: Array | np.ndarray = np.array([102, 204, 102], np.float32)
-    grass: Array | np.ndarray = np.array([102, 230, 102], np.float32)
+    road: Array | np.ndarray = domains.levels(domains.SOURCE.road)
+    ground: Array | np.ndarray = domains.levels(domains.SOURCE.ground)
+    grass: Array | np.ndarray = domains.levels(domains.SOURCE.grass)
+
+    @classmethod
+    def of(cls, domain: domains.Domain) -> "Palette":
+        return cls(*map(domains.levels, (domain.road, domain.ground, domain.grass)))
 
 
 class View(NamedTuple):
@@ -53,6 +57,7 @@ class View(NamedTuple):
     height: int = c.FRAME_SIZE
     width: int = c.FRAME_SIZE
     mix: np.ndarray = RGB
+    domain: domains.Domain = domains.SOURCE  # for its hull, bars and blob
 
     @property
     def scene_rows(self) -> int:
@@ -108,12 +113,14 @@ def scenery(tracks: Tracks, race: Race, palette: Palette, view: View) -> list[Ar
     lawn, shade = (1 - paved - kerb) * field, _shade(race, tile)
 
     colours = jnp.sum(jnp.stack([*palette, KERB_RED])[:, :, None] * view.mix, axis=1)
-    return [
+    planes = [
         lawn * (ground + squares * (grass - ground))
         + paved * (road + shade)
         + kerb * jnp.where(tile & 1, red, 255)
         for road, ground, grass, red in colours.T
     ]
+    edges = rows[: view.scene_rows + 1], columns
+    return list(domains.overlay(view.domain, planes, edges, zoom, view.mix))
 
 
 def _locate(tracks: Tracks, slot: Array, x: Array, y: Array) -> tuple[Array, Array]:
@@ -158,7 +165,7 @@ def _add_car(scene: Array, race: Race, view: View) -> Array:
 
     under = unpack(scene[top:bottom, left:right], view.mix.shape[1]).astype(jnp.float32)
     patch = (under.transpose(2, 0, 1) + c.SCALING_LOSS) * (1 - tyres) + TYRE_STRIPE * stripes
-    patch += hull * ((HULL_RED @ view.mix)[:, None, None] - patch)
+    patch += hull * ((domains.levels(view.domain.hull) @ view.mix)[:, None, None] - patch)
     return scene.at[top:bottom, left:right].set(_pack(patch))
 
 

@@ -57,3 +57,29 @@ def shape(
         step.frame, reward * config.reward_scale, lost, truncated, step.raw_reward, lost | truncated
     )
     return now._replace(advanced_at=advanced_at), shaped
+
+
+class Tally(NamedTuple):
+    """Kept frame by frame, for the settings that add to a reward or end a stall."""
+
+    bonus: Any  # in this step
+    idle: Any  # frames since the last new tile
+
+
+def count(
+    config: "RacingConfig", tally: Tally, reward: Any, speed: Any, on_road: Any, finished: Any
+) -> Tally:
+    """After one frame that paid `reward`."""
+    bonus = config.speed_bonus * speed + config.lap_bonus * finished
+    bonus += config.road_bonus * on_road - config.off_road_penalty * ~on_road
+    if not config.shaping:
+        bonus += (config.least_reward - reward) * (reward < config.least_reward)
+    return Tally(tally.bonus + bonus, (tally.idle + 1) * (reward <= 0))
+
+
+def settle(config: "RacingConfig", tally: Tally, step: TimeStep) -> TimeStep:
+    step = step._replace(reward=step.reward + tally.bonus * config.reward_scale)
+    if not config.stall_frames:
+        return step
+    stalled = (tally.idle >= config.stall_frames) & ~step.game_over
+    return step._replace(terminated=step.terminated | stalled, game_over=step.game_over | stalled)

@@ -1,25 +1,26 @@
 """The simulator as a batch of training environments: the `jax` backend."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxppo.envs.car_racing import constants as c
 from jaxppo.envs.car_racing import dashboard, dynamics, pool, preprocess, race, render, shaping
 from jaxppo.envs.car_racing.config import RacingConfig
+from jaxppo.envs.car_racing.domains import DOMAINS
 from jaxppo.envs.car_racing.race import Race
 from jaxppo.envs.car_racing.track import Tracks, joint_at
-from jaxppo.types import Env, TimeStep
+from jaxppo.types import SHARED, Env, TimeStep
 
 
 class Episode(NamedTuple):
     race: Race
     memory: shaping.Memory
     done: Array
+    idle: Array | None  # of `shaping.Tally`, if the settings keep one
 
 
 class State(NamedTuple):
@@ -32,7 +33,9 @@ class State(NamedTuple):
 
 def make(config: RacingConfig) -> Env:
     reset, step = partial(_reset, config), jax.jit(partial(_step, config))
-    return Env(config.spec, config.num_envs, True, reset, step, partial(_refresh, config))
+    axes = State(SHARED, SHARED, SHARED, 0, SHARED)  # type: ignore[arg-type]
+    refresh = partial(_refresh, config)
+    return Env(config.spec, config.num_envs, True, reset, step, refresh, env_axes=axes)
 
 
 def _reset(config: RacingConfig, key: Array) -> tuple[State, TimeStep]:
@@ -55,15 +58,14 @@ def _refresh(config: RacingConfig, state: State) -> State:
     # By now every episode on the older generation has long ended, so it can be replaced.
     if age > 2 * c.MAX_FRAMES // config.action_repeat:
         generation += 1
-        counters = jax.device_put((np.int32(generation), np.int32(0)))
-        state = state._replace(generation=counters[0], age=counters[1])
+        state = state._replace(generation=state.generation + 1, age=state.age * 0)
     return state._replace(cache=pool.up_to(state.cache, state.key, generation))
 
 
 def _step(config: RacingConfig, state: State, action: Array) -> tuple[State, TimeStep]:
     size = pool.generation_size(config.num_envs)
     # Tracks are random already, so they can be dealt in turn.
-    slots = (jnp.arange(config.num_envs) + state.age) % size + state.generation % 2 * size
+    slots = (jnp.arange(len(action)) + state.age) % size + state.generation % 2 * size
     episodes, timestep = jax.vmap(partial(_step_one, config, state.cache))(
         state.episodes, action, slots
     )
@@ -84,7 +86,8 @@ def _step_one(
 def _begin(config: RacingConfig, tracks: pool.Pool, slot: Array) -> tuple[Episode, TimeStep]:
     start = jax.tree.map(lambda x: x[slot], tracks.starts)
     no = jnp.array(False)
-    episode = Episode(start, shaping.remember(_standing(tracks.tracks, start)), no)
+    idle = jnp.int32(0) if config.tallies else None
+    episode = Episode(start, shaping.remember(_standing(tracks.tracks, start)), no, idle)
     return episode, config.timestep(None, jnp.float32(0), no, no)
 
 
@@ -93,21 +96,28 @@ def _play(
 ) -> tuple[Episode, TimeStep]:
     controls = config.controls(action)
 
-    def frame(held: tuple[Race, race.Outcome], _: None) -> tuple[tuple[Race, race.Outcome], None]:
-        before, so_far = held
+    def frame(held: tuple[Race, race.Outcome, Any], _: None) -> tuple[Any, None]:
+        before, so_far, tally = held
         after, outcome = race.advance(tracks, before, controls)
+        if config.tallies:
+            car = jnp.hypot(after.car.vx, after.car.vy), after.on_road.any()
+            tally = shaping.count(config, tally, outcome.reward, *car, outcome.finished)
         outcome = outcome._replace(reward=so_far.reward + outcome.reward)
-        return race.choose(so_far.terminated | so_far.out_of_time, held, (after, outcome)), None
+        over = so_far.terminated | so_far.out_of_time
+        return race.choose(over, held, (after, outcome, tally)), None
 
-    no = jnp.array(False)
-    nothing = race.Outcome(jnp.float32(0), no, no, no)
-    (now, outcome), _ = lax.scan(frame, (episode.race, nothing), length=config.action_repeat)
+    zero, no = jnp.float32(0), jnp.array(False)
+    tally = shaping.Tally(zero if config.tallies else None, episode.idle)
+    first = episode.race, race.Outcome(zero, no, no, no), tally
+    (now, outcome, tally), _ = lax.scan(frame, first, length=config.action_repeat)
     timestep = config.timestep(None, outcome.reward, outcome.terminated, outcome.out_of_time)
     memory = episode.memory
     if config.shaping:
         standing = _standing(tracks, now)
         memory, timestep = shaping.shape(config, memory, standing, timestep, outcome.finished)
-    return Episode(now, memory, timestep.game_over), timestep
+    if config.tallies:
+        timestep = shaping.settle(config, tally, timestep)
+    return Episode(now, memory, timestep.game_over, tally.idle), timestep
 
 
 def _standing(tracks: Tracks, now: Race) -> shaping.Standing:
@@ -119,9 +129,20 @@ def _standing(tracks: Tracks, now: Race) -> shaping.Standing:
 
 
 def observe(config: RacingConfig, tracks: Tracks, now: Race) -> Array:
-    """What `config.preprocess` makes of the full frame, drawn directly at the policy's size."""
-    view = render.View(config.frame_size, config.frame_size, preprocess.LUMA)
-    if not config.dashboard_reader:
-        return render.frame(tracks, now, render.Palette(), view).astype(jnp.uint8)[None]
-    (scene,) = render.scenery(tracks, now, render.Palette(), view)
-    return preprocess.features(scene[None] - c.SCALING_LOSS, dashboard.bar_lengths(now.car))
+    """What `config.preprocess` makes of the full frame, if possible drawn at the policy's size."""
+    size, domain = config.frame_size, DOMAINS[config.domain]
+    # At other sizes the dashboard's edge falls inside a row.
+    side = size if size % 8 == 0 and config.picture != "scene" else c.FRAME_SIZE
+    mix = preprocess.GREY_MIX if config.picture == "grey" else render.RGB
+    look = render.Palette.of(domain), render.View(side, side, mix, domain)
+    if config.dashboard_reader:
+        (scene,) = render.scenery(tracks, now, *look)
+        return preprocess.features(scene[None] - c.SCALING_LOSS, dashboard.bar_lengths(now.car))
+    frame = render.frame(tracks, now, *look)
+    if config.picture == "scene":
+        frame = preprocess.sample_scene(lax.optimization_barrier(frame)[..., None], size)[0]
+    planes = render.unpack(frame, mix.shape[1]).transpose(2, 0, 1)
+    if len(frame) == size:
+        return planes
+    weights = preprocess.area_weights(size)
+    return jnp.round(weights @ planes.astype(jnp.float32) @ weights.T).astype(jnp.uint8)

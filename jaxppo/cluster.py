@@ -1,0 +1,95 @@
+"""Several processes as one run. With one process, everything here is trivial."""
+
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from jaxppo.errors import RunError, UsageError
+
+# How long the others may take to start, and to fall silent before they count as dead.
+JOIN_SECONDS, SILENCE_SECONDS = 300, 30
+FIRST_PORT, PORTS = 61440, 4096
+
+
+class Place(NamedTuple):
+    """This process's, among the others."""
+
+    coordinator: str = ""
+    processes: int = 1
+    index: int = 0
+
+    @classmethod
+    def from_flags(
+        cls, coordinator: str | None, processes: int | None, index: int | None
+    ) -> "Place":
+        if coordinator is None and processes is None and index is None:
+            return cls()
+        if coordinator is None or processes is None or index is None:
+            raise UsageError("--coordinator, --num-processes and --process-id go together")
+        if not (port := re.fullmatch(r".+:(\d+)", coordinator)) or not 0 < int(port[1]) < 2**16:
+            raise UsageError(f"--coordinator takes HOST:PORT, not {coordinator!r}")
+        if not 0 <= index < processes:
+            raise UsageError(f"--process-id {index} is not one of {processes} processes, from 0")
+        return cls(coordinator, processes, index)
+
+    @classmethod
+    def from_slurm(cls, coordinator: str | None) -> "Place":
+        """JAX can read these itself, but then listens on every interface."""
+        names = "SLURM_STEP_NODELIST", "SLURM_JOB_ID", "SLURM_NTASKS", "SLURM_PROCID"
+        for name in (name for name in names if name not in os.environ):
+            raise UsageError(f"--distributed needs srun, and {name} is not set")
+        nodes, job, tasks, task = (os.environ[name] for name in names)
+        # The first host of a list such as gpu[03-05,09],gpu12.
+        host = re.sub(r"\[(\d+)[^]]*]", r"\1", nodes).partition(",")[0]
+        default = f"{host}:{FIRST_PORT + int(job) % PORTS}"
+        return cls.from_flags(coordinator or default, int(tasks), int(task))
+
+
+@contextlib.contextmanager
+def joined(place: Place) -> Iterator[None]:
+    if place.processes == 1:
+        yield
+        return
+    # Its handler would swallow SIGTERM.
+    jax.config.update("jax_enable_preemption_service", False)
+    jax.distributed.initialize(
+        *place,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=place.coordinator,
+        initialization_timeout=JOIN_SECONDS,
+        heartbeat_timeout_seconds=SILENCE_SECONDS,
+    )
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if not re.search("gloo|nccl", str(error), re.IGNORECASE):
+            raise
+        raise RunError(
+            f"process {place.index} lost contact with another; continue all of them with --resume"
+        ) from error
+
+
+def leads() -> bool:
+    """Whether this process is the one that writes."""
+    return jax.process_index() == 0
+
+
+def largest(*numbers: int) -> list[int]:
+    """Of each number, over all processes. Every one must call this together."""
+    if jax.process_count() == 1:
+        return list(numbers)
+    return multihost_utils.process_allgather(np.array(numbers, np.int32)).max(0).tolist()
+
+
+def require_same(text: str, complaint: str) -> None:
+    mark = int.from_bytes(hashlib.sha256(text.encode()).digest()[:3])
+    most, least = largest(mark, -mark)
+    if most != -least:
+        raise UsageError(complaint)

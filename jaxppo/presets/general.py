@@ -1,0 +1,51 @@
+"""Presets for any environment, chosen by its spaces."""
+
+from jaxppo.envs.general.config import GeneralConfig
+from jaxppo.presets.preset import Preset
+
+_ANY = {
+    "num_steps": 64,
+    "minibatch_size": 256,
+    "learning_rate": 1e-3,
+    "gamma": 0.99,
+    "gae_lambda": 0.95,
+    "vf_coef": 1.0,
+    "norm_reward": True,
+}
+_PICTURE = _ANY | {
+    "update_epochs": 4,
+    "learning_rate": 5e-4,
+    "ent_coef": 0.01,
+    "hidden_sizes": (256,),
+    "pixels": "centred",
+    "pixel_range": 64.0,
+}
+
+PRESETS = {
+    "vector": Preset(
+        GeneralConfig,
+        "any environment that is not pictures",
+        _ANY
+        | {
+            "update_epochs": 10,
+            "gamma": 0.995,
+            "hidden_sizes": (64, 64),
+            "layer_norm": False,
+            "separate_critic": True,
+            "clip_separately": True,
+            "norm_obs": True,
+        },
+    ),
+    "picture": Preset(
+        GeneralConfig,
+        "any environment of pictures",
+        _PICTURE | {"conv_channels": (16, 32, 32)},
+    ),
+    "picture-small": Preset(
+        GeneralConfig,
+        "the same, for pictures with a side under 36",
+        _PICTURE
+        | {"conv_channels": (16, 32), "conv_kernels": (3, 3), "conv_strides": (2, 2)}
+        | {"conv_padding": 1},
+    ),
+}

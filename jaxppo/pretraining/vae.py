@@ -1,0 +1,73 @@
+"""The cycle-consistent VAE of LUSR (Xing et al., 2021, arXiv:2102.05714), as pure functions.
+
+It splits a frame into a code for its domain and a content that is the same in every domain.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxppo.networks.autoencoder import Decoder, SplitEncoder
+from jaxppo.networks.config import NetworkConfig
+from jaxppo.pretraining.config import Config
+from jaxppo.types import Metrics
+
+
+class Vae(NamedTuple):
+    config: Config
+    encoder: SplitEncoder
+    decoder: Decoder
+
+    @classmethod
+    def of(cls, config: Config, network: NetworkConfig) -> "Vae":
+        return cls(config, SplitEncoder(network), Decoder(network.precision))
+
+    def init(self, key: Array, pictures: Array) -> Any:
+        encoder_key, decoder_key = jax.random.split(key)
+        (mean, _, code), encoder = self.encoder.init_with_output(encoder_key, pictures)
+        return {"encoder": encoder, "decoder": self.decoder.init(decoder_key, mean, code)}
+
+    def encode(self, params: Any, pictures: Array) -> Any:
+        return self.encoder.apply(params["encoder"], pictures)
+
+    def decode(self, params: Any, content: Array, code: Array) -> Any:
+        return self.decoder.apply(params["decoder"], content, code)
+
+    def draw(self, params: Any, content: Array, code: Array) -> Array:
+        """As frames are: uint8 [batch, 3, 64, 64], and so with no gradient."""
+        pictures = lax.stop_gradient(self.decode(params, content, code))
+        return jnp.round(255 * pictures).astype(jnp.uint8).transpose(3, 0, 1, 2)
+
+    def loss(self, params: Any, key: Array, pictures: Array) -> tuple[Array, Metrics]:
+        """`pictures` is [domains, images, 3, 64, 64], in random order within each domain."""
+        domains, flat = len(pictures), pictures.reshape(-1, *pictures.shape[2:])
+        content_key, cycle_key = jax.random.split(key)
+        mean, log_variance, code = self.encode(params, flat)
+
+        # Forward: a frame from its own content, with its own code and with a neighbour's.
+        content = _sample(content_key, mean, log_variance)
+        other = jnp.roll(code.reshape(domains, -1, code.shape[1]), 1, axis=1).reshape(code.shape)
+        decoded = self.decode(params, jnp.tile(content, (2, 1)), jnp.concatenate([code, other]))
+        wanted = lax.optimization_barrier(jnp.tile(flat.transpose(1, 2, 3, 0), 2))
+        error = jnp.mean((decoded - wanted / 255) ** 2)
+        kl = jnp.sum(mean**2 + jnp.exp(log_variance) - 1 - log_variance, axis=1).mean() / 2
+        forward = 2 * (error + self.config.kl_coef * kl / math.prod(flat.shape[1:]))
+
+        cycle = self._reverse(params, cycle_key, code, pictures.shape[1])
+        return forward + self.config.cycle_coef * cycle, {"error": error, "kl": kl, "cycle": cycle}
+
+    def _reverse(self, params: Any, key: Array, codes: Array, count: int) -> Array:
+        """One content, drawn with the codes of any two frames, must be read back the same."""
+        content_key, code_key, sample_key = jax.random.split(key, 3)
+        content = jax.random.normal(content_key, (count, self.config.latent_size))
+        chosen = jax.random.choice(code_key, codes, (2 * count,))
+        pictures = self.draw(params, jnp.tile(content, (2, 1)), chosen)
+        first, second = jnp.split(_sample(sample_key, *self.encode(params, pictures)[:2]), 2)
+        return jnp.abs(first - second).mean()
+
+
+def _sample(key: Array, mean: Array, log_variance: Array) -> Array:
+    return mean + jnp.exp(log_variance / 2) * jax.random.normal(key, mean.shape)

@@ -4,7 +4,6 @@ Run `python -m benchmarks.convolution`. It compares `ConvStack` and `Dense` with
 convolution on a CPU is far slower inside `lax.scan` than outside.
 """
 
-import argparse
 import statistics
 import time
 from collections.abc import Callable
@@ -17,6 +16,7 @@ import numpy as np
 import optax
 from jax.typing import DTypeLike
 
+from benchmarks import output
 from jaxppo.hardware import CPU_OPTIONS
 from jaxppo.networks.conv import ConvStack
 from jaxppo.networks.dense import Dense
@@ -98,7 +98,7 @@ def milliseconds(network: nn.Module, minibatches: jax.Array, scan: bool, options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = output.parser(__doc__)
     parser.add_argument("--network", choices=SHAPES, default="nature")
     parser.add_argument("--batch", type=int, default=256, help="pictures in a minibatch")
     args = parser.parse_args()
@@ -114,10 +114,11 @@ def main() -> None:
         ("nn.Conv, outside a scan", Plain(shape), 1, False, tuned),
         ("nn.Conv, inside a scan", Plain(shape), 2, True, tuned),
     ]
-    print(f"jax {jax.__version__} on {jax.default_backend()}, {args.network}, batch {args.batch}")
-    for name, network, count, scan, options in cases:
-        taken = milliseconds(network, minibatches[:count], scan, options)
-        print(f"{name:<44}{taken:8.1f} ms", flush=True)
+    rows = [
+        {"layers": name, "ms": milliseconds(network, minibatches[:count], scan, options)}
+        for name, network, count, scan, options in cases
+    ]
+    output.publish(args.out / "convolution.json", rows, network=args.network, batch=args.batch)
 
 
 if __name__ == "__main__":

@@ -3,14 +3,18 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 
 
-def run_python(*args: str) -> tuple[str, float, float]:
-    """Its output, its seconds, and its peak resident GB."""
+def run_python(*args: str, cache: str | None = None) -> tuple[str, float, float]:
+    """Its output, its seconds, and its peak resident GB. With no `cache` folder it starts cold."""
+    if cache is None:
+        with tempfile.TemporaryDirectory() as empty:
+            return run_python(*args, cache=empty)
     start = time.perf_counter()
     # Several children may share a GPU.
-    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "XDG_CACHE_HOME": cache}
     command = [sys.executable, *args]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as child:
         assert child.stdout is not None

@@ -20,7 +20,7 @@ class Recipe:
     pixel_centre: float
     pixel_scale: float
     """A uint8 observation x means (x - pixel_centre) * pixel_scale; floats are used as they are."""
-    distribution: Literal["categorical", "beta"]
+    distribution: Literal["categorical", "beta", "gaussian"]
     """A Beta's parameters are 1 + softplus, and its actions reach the environment in [-1, 1]."""
     num_envs: int
     num_steps: int
@@ -36,6 +36,14 @@ class Recipe:
     vf_coef: float
     """The value loss is vf_coef * 0.5 * squared error."""
     max_grad_norm: float
+    value_clip: float
+    """0 means `clip_coef`."""
+    advantage_norm: Literal["minibatch", "batch"]
+    monte_carlo_values: bool
+    clip_separately: bool
+    adam_epsilon: float
+    preset: str
+    """Those of the other PyTorch systems have networks of their own, in `originals`."""
 
     @property
     def batch_size(self) -> int:

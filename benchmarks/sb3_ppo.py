@@ -11,8 +11,10 @@ from gymnasium import spaces
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.utils import ConstantSchedule
 from stable_baselines3.common.vec_env import VecEnv
+from torch import nn
 
 from benchmarks.recipe import Iteration, Recipe, VectorEnv
 
@@ -94,27 +96,57 @@ def make_model(adapter: Adapter, recipe: Recipe, seed: int, device: str) -> PPO:
         raise ValueError(f"Only a categorical Nature CNN on pixels / 255 is supported: {recipe}")
     if adapter.num_envs != recipe.num_envs:
         raise ValueError(f"The recipe needs {recipe.num_envs} environments, not {adapter.num_envs}")
+    options = {"features_extractor_kwargs": {"features_dim": recipe.hidden_sizes[0]}}
+    return _ppo("CnnPolicy", adapter, recipe, options, seed=seed, device=device)
+
+
+def _ppo(policy: str, env: VecEnv, settings: Any, policy_kwargs: Any, **options: Any) -> PPO:
     model = PPO(
-        "CnnPolicy",
-        adapter,
-        learning_rate=recipe.learning_rate,
-        n_steps=recipe.num_steps,
-        batch_size=recipe.minibatch_size,
-        n_epochs=recipe.update_epochs,
-        gamma=recipe.gamma,
-        gae_lambda=recipe.gae_lambda,
-        clip_range=recipe.clip_coef,
+        policy,
+        env,
+        learning_rate=settings.learning_rate,
+        n_steps=settings.num_steps,
+        batch_size=settings.minibatch_size,
+        n_epochs=settings.update_epochs,
+        gamma=settings.gamma,
+        gae_lambda=settings.gae_lambda,
+        clip_range=settings.clip_coef,
         # Its clipped value loss is the clipped error alone, not the larger of the two.
-        clip_range_vf=recipe.clip_coef if recipe.clip_vloss else None,
-        ent_coef=recipe.ent_coef,
-        vf_coef=0.5 * recipe.vf_coef,  # Its squared error has no factor of a half.
-        max_grad_norm=recipe.max_grad_norm,
-        policy_kwargs={"features_extractor_kwargs": {"features_dim": recipe.hidden_sizes[0]}},
-        seed=seed,
-        device=device,
+        clip_range_vf=settings.clip_coef if settings.clip_vloss else None,
+        ent_coef=settings.ent_coef,
+        vf_coef=0.5 * settings.vf_coef,  # Its squared error has no factor of a half.
+        max_grad_norm=settings.max_grad_norm,
+        policy_kwargs=policy_kwargs,
+        **options,
     )
     model.set_logger(Logger(folder=None, output_formats=[]))
     return model
+
+
+class Trunk(BaseFeaturesExtractor):
+    """The convolutions and the one dense layer of a `jaxppo.ppo.Config`."""
+
+    def __init__(self, space: spaces.Box, config: Any) -> None:
+        (width,), inputs = config.hidden_sizes, space.shape[0]
+        super().__init__(space, width)
+        self.layers = nn.Sequential()
+        for layer in config.conv_layers:
+            self.layers.extend([nn.Conv2d(inputs, *layer[:4]), nn.ReLU()])
+            inputs = layer.channels
+        size = self.layers(torch.zeros(1, *space.shape)).numel()
+        self.layers.extend([nn.Flatten(), nn.Linear(size, width), nn.LayerNorm(width), nn.ReLU()])
+
+    def forward(self, obs: torch.Tensor) -> torch.Tensor:
+        return self.layers(obs)
+
+
+def like(config: Any, env: VecEnv, pictures: bool) -> PPO:
+    """With the settings of one of the general presets."""
+    if pictures:
+        trunk = {"features_extractor_class": Trunk, "features_extractor_kwargs": {"config": config}}
+        return _ppo("CnnPolicy", env, config, trunk | {"net_arch": []})
+    layers = {"net_arch": list(config.hidden_sizes), "activation_fn": nn.ReLU}
+    return _ppo("MlpPolicy", env, config, layers, device="cpu")
 
 
 def train(env: VectorEnv, recipe: Recipe, *, seed: int, device: str) -> Iterator[Iteration]:

@@ -16,12 +16,19 @@ from benchmarks import output
 from benchmarks.process import run_python
 
 MAIN = ["jaxppo", "torch-tuned", "torch-eager"]
+EAGER = ["jaxppo", "torch-eager"]
+ON_GYMNASIUM = {"env": "CarRacing-v3", "backend": "subprocess"}
 OTHERS = ["jaxppo-float32", "torch-tuned-float32", "sb3", "plain-jax"]
 CASES: dict[str, tuple[dict[str, Any], list[str]]] = {
     "breakout": ({"env": "Breakout-v5"}, MAIN + OTHERS),
     "seaquest": ({"env": "Seaquest-v5"}, MAIN),
     "breakout-64": ({"env": "Breakout-v5", "num_envs": 64, "minibatch_size": 1024}, MAIN),
-    "car-racing": ({"env": "CarRacing-v3", "backend": "subprocess"}, [*MAIN, "jaxppo-simulator"]),
+    "car-racing": (ON_GYMNASIUM, [*MAIN, "jaxppo-simulator"]),
+    "atari-lenet": ({"env": "Breakout-v5", "preset": "atari-lenet"}, EAGER),
+    **{
+        name: (ON_GYMNASIUM | {"preset": name}, [*EAGER, "jaxppo-simulator"])
+        for name in ("racer-gaussian", "racer-latent")
+    },
 }
 
 

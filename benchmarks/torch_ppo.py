@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import math
 from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Generic, NamedTuple, TypeVar
@@ -12,95 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.recipe import Iteration, Recipe, VectorEnv
+from benchmarks.torch_networks import DISTRIBUTIONS, ORIGINALS, Network, Original
 
 T = TypeVar("T")
 
 WARM_UP_CALLS = 3
-BETA_MARGIN = 1e-6  # A Beta's log-density is not finite at 0 and 1.
-
-
-# torch.distributions checks its arguments on the host, and would sync at every call.
-class Categorical:
-    """A choice among actions, from logits."""
-
-    def __init__(self, outputs: Tensor) -> None:
-        self.logits = outputs
-
-    def sample(self) -> Tensor:
-        """By the Gumbel-max trick."""
-        return (self.logits - torch.empty_like(self.logits).exponential_().log()).argmax(-1)
-
-    def log_prob(self, action: Tensor) -> Tensor:
-        return self.logits.log_softmax(-1).gather(-1, action[:, None])[:, 0]
-
-    def entropy(self) -> Tensor:
-        log_probs = self.logits.log_softmax(-1)
-        return -(log_probs.exp() * log_probs).sum(-1)
-
-
-class Beta:
-    """An independent Beta on each axis of [0, 1], from two outputs per axis."""
-
-    def __init__(self, outputs: Tensor) -> None:
-        # Alpha and beta share a tensor, [batch, 2, axes], to halve the number of kernels.
-        self.shape = 1 + nn.functional.softplus(outputs).reshape(outputs.shape[0], 2, -1)
-
-    def sample(self) -> Tensor:
-        gammas = torch._standard_gamma(self.shape)
-        return (gammas[:, 0] / gammas.sum(1)).clamp(BETA_MARGIN, 1 - BETA_MARGIN)
-
-    def log_prob(self, action: Tensor) -> Tensor:
-        logs = torch.stack([action.log(), (-action).log1p()], dim=1)
-        return (((self.shape - 1) * logs).sum(1) - self._log_normaliser()).sum(-1)
-
-    def entropy(self) -> Tensor:
-        expected_logs = self.shape.digamma() - self.shape.sum(1, keepdim=True).digamma()
-        return (self._log_normaliser() - ((self.shape - 1) * expected_logs).sum(1)).sum(-1)
-
-    def _log_normaliser(self) -> Tensor:
-        return self.shape.lgamma().sum(1) - self.shape.sum(1).lgamma()
-
-
-def orthogonal(layer: nn.Conv2d | nn.Linear, gain: float = math.sqrt(2)) -> nn.Module:
-    nn.init.orthogonal_(layer.weight, gain)
-    nn.init.zeros_(layer.bias)
-    return layer
-
-
-class Network(nn.Module):
-    """A shared trunk under a policy head and a value head. The heads are always float32."""
-
-    def __init__(self, env: VectorEnv, recipe: Recipe, channels_last: bool, bfloat16: bool) -> None:
-        super().__init__()
-        self.recipe, self.channels_last, self.bfloat16 = recipe, channels_last, bfloat16
-        self.layout = torch.channels_last if channels_last else torch.contiguous_format
-        self.convs, self.dense = nn.Sequential(), nn.Sequential()
-        width, *extent = env.observation_shape
-        for channels, kernel, stride in recipe.conv_layers:
-            self.convs.extend([orthogonal(nn.Conv2d(width, channels, kernel, stride)), nn.ReLU()])
-            width, extent = channels, [(size - kernel) // stride + 1 for size in extent]
-        self.convs.to(memory_format=self.layout)
-        width *= math.prod(extent)
-        for size in recipe.hidden_sizes:
-            norm = [nn.LayerNorm(size)] if recipe.layer_norm else []
-            self.dense.extend([orthogonal(nn.Linear(width, size)), *norm, nn.ReLU()])
-            width = size
-        outputs = env.num_actions * (2 if recipe.distribution == "beta" else 1)
-        self.policy = orthogonal(nn.Linear(width, outputs), gain=0.01)
-        self.value = orthogonal(nn.Linear(width, 1), gain=1.0)
-
-    def forward(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        x = obs.float()
-        if obs.dtype == torch.uint8:
-            x = (x - self.recipe.pixel_centre) * self.recipe.pixel_scale
-        # CUDA graphs do not support autocast's cache of cast weights.
-        with torch.autocast(x.device.type, torch.bfloat16, self.bfloat16, cache_enabled=False):
-            x = self.convs(x)
-            if self.channels_last:
-                x = x.permute(0, 2, 3, 1)  # Flattening in memory order copies nothing.
-            x = self.dense(x.flatten(1))
-        x = x.float()
-        return self.policy(x), self.value(x)[:, 0]
 
 
 def acting_copy(network: Network) -> Network:
@@ -113,8 +28,8 @@ def acting_copy(network: Network) -> Network:
 
 
 def observe(network: Network, obs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the observations in the network's memory layout, the policy's outputs and values."""
-    obs = obs.contiguous(memory_format=network.layout)
+    """Return the observations as they are to be stored, the policy's outputs and values."""
+    obs = network.encode(obs)
     outputs, value = network(obs)
     return obs, outputs, value
 
@@ -128,28 +43,19 @@ class Rollout(NamedTuple):
     action: Tensor
     log_prob: Tensor
     advantage: Tensor
+    target: Tensor
     valid: Tensor
 
 
+@torch.no_grad()
 def empty_rollout(env: VectorEnv, network: Network, obs: Tensor) -> Rollout:
-    rows, device = network.recipe.batch_size + env.num_envs, obs.device
-    if network.recipe.distribution == "beta":
-        action = torch.zeros(rows, env.num_actions, device=device)
-    else:
-        action = torch.zeros(rows, dtype=torch.int64, device=device)
-    return Rollout(
-        obs=obs.new_zeros(rows, *env.observation_shape).contiguous(memory_format=network.layout),
-        outputs=torch.zeros(rows, network.policy.out_features, device=device),
-        value=torch.zeros(rows, device=device),
-        action=action,
-        log_prob=torch.zeros(rows, device=device),
-        advantage=torch.zeros(rows, device=device),
-        valid=torch.zeros(rows, device=device),
-    )
-
-
-def distribution(recipe: Recipe, outputs: Tensor) -> Categorical | Beta:
-    return Beta(outputs) if recipe.distribution == "beta" else Categorical(outputs)
+    rows = torch.zeros(network.recipe.batch_size + env.num_envs, dtype=torch.int64).to(obs.device)
+    obs, outputs, value = observe(network, obs)
+    action = DISTRIBUTIONS[network.recipe.distribution](outputs).sample()
+    rollout = Rollout(*(x[rows] for x in (obs, outputs, value, action, *[value] * 4)))
+    if obs.ndim == 4 and obs.is_contiguous(memory_format=torch.channels_last):
+        return rollout._replace(obs=rollout.obs.contiguous(memory_format=torch.channels_last))
+    return rollout
 
 
 def gae(
@@ -171,18 +77,20 @@ def ppo_loss(network: Network, rollout: Rollout, rows: Tensor) -> Tensor:
     """The clipped objective, averaged over those of `rows` that are valid."""
     recipe, clip = network.recipe, network.recipe.clip_coef
     outputs, value = network(rollout.obs.index_select(0, rows))
-    policy = distribution(recipe, outputs)
+    policy = DISTRIBUTIONS[recipe.distribution](outputs)
     valid, advantage, old_value = rollout.valid[rows], rollout.advantage[rows], rollout.value[rows]
     weight = valid / valid.sum().clamp(min=1)
 
-    target = old_value + advantage
+    target = rollout.target[rows]
     error = (value - target).square()
     if recipe.clip_vloss:
-        clipped = old_value + (value - old_value).clamp(-clip, clip)
+        reach = recipe.value_clip or clip
+        clipped = old_value + (value - old_value).clamp(-reach, reach)
         error = torch.maximum(error, (clipped - target).square())
 
-    centred = advantage - (weight * advantage).sum()
-    advantage = centred / ((weight * centred.square()).sum().sqrt() + 1e-8)
+    if recipe.advantage_norm == "minibatch":
+        centred = advantage - (weight * advantage).sum()
+        advantage = centred / ((weight * centred.square()).sum().sqrt() + 1e-8)
     ratio = (policy.log_prob(rollout.action[rows]) - rollout.log_prob[rows]).exp()
     gain = torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
 
@@ -229,15 +137,20 @@ class Agent:
         self.recipe, self.device = recipe, device
         self.graphed = tuned and device.type == "cuda"
         channels_last = tuned and bool(recipe.conv_layers)
-        self.network = Network(env, recipe, channels_last, bfloat16).to(device)
+        if recipe.preset in ORIGINALS:
+            self.network = Original(env, recipe).to(device)
+        else:
+            self.network = Network(env, recipe, channels_last, bfloat16).to(device)
         self.actor = acting_copy(self.network) if bfloat16 else self.network
         self.parameters = list(self.network.parameters())
+        parts = self.network.model.children() if recipe.clip_separately else [self.network]
+        self.clipped = [list(part.parameters()) for part in parts]
         # A graph would keep a Python float as a constant.
         rate = recipe.learning_rate
         self.optimizer = torch.optim.Adam(
             self.parameters,
             lr=torch.tensor(rate, device=device) if self.graphed else rate,
-            eps=1e-5,
+            eps=recipe.adam_epsilon,
             fused=True if tuned else None,  # False would also turn off the default, foreach.
             capturable=self.graphed,
         )
@@ -259,11 +172,12 @@ class Agent:
     @torch.no_grad()
     def _decide(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         obs, outputs, value = self.observe(self.actor, self.obs)
-        return obs, outputs, value, distribution(self.recipe, outputs).sample()
+        return obs, outputs, value, DISTRIBUTIONS[self.recipe.distribution](outputs).sample()
 
     def _descend(self) -> None:
         self.loss(self.network, self.rollout, self.rows).backward()
-        nn.utils.clip_grad_norm_(self.parameters, self.recipe.max_grad_norm)
+        for parameters in self.clipped:
+            nn.utils.clip_grad_norm_(parameters, self.recipe.max_grad_norm)
         self.optimizer.step()
         # A capture must find no gradients, so that it records writing them, not adding to them.
         self.optimizer.zero_grad(set_to_none=True)
@@ -287,9 +201,15 @@ class Agent:
         recipe, rollout = self.recipe, self.rollout
         value = rollout.value.cpu().numpy().reshape(-1, recipe.num_envs)
         advantage = gae(reward, discount, value, valid, recipe.gae_lambda)
+        error = gae(reward, discount, value, valid, 1.0) if recipe.monte_carlo_values else advantage
+        rollout.target[: recipe.batch_size].copy_(torch.from_numpy((value[:-1] + error).ravel()))
+        if recipe.advantage_norm == "batch":
+            advantage = (advantage - advantage[valid > 0].mean()) / advantage[valid > 0].std()
         rollout.advantage[: recipe.batch_size].copy_(torch.from_numpy(advantage.ravel()))
         rollout.valid[: recipe.batch_size].copy_(torch.from_numpy(valid.ravel()))
-        rollout.log_prob.copy_(distribution(recipe, rollout.outputs).log_prob(rollout.action))
+        rollout.log_prob.copy_(
+            DISTRIBUTIONS[recipe.distribution](rollout.outputs).log_prob(rollout.action)
+        )
 
     def update(self, learning_rate: float) -> None:
         """Run the epochs of one iteration and wait for them to finish."""

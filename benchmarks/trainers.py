@@ -13,6 +13,7 @@ import numpy as np
 import jaxppo
 from benchmarks.recipe import AtariPool, Iteration, Recipe, Step, VectorEnv
 from jaxppo import envs, hardware, resolve
+from jaxppo.runs import learner
 from jaxppo.runs.settings import Settings
 
 
@@ -28,8 +29,9 @@ def run_jaxppo(
         clock["env"] += clock["collected"] - before
         return result
 
-    config = dataclasses.replace(settings.ppo, precision=precision)
-    agent = jaxppo.ppo.make(env.spec, config, network=network and network(env.spec.action_size))
+    config = dataclasses.replace(settings.agent, precision=precision)
+    custom = learner.Custom(network and network(env.spec.action_size))
+    agent = learner.make_agent(dataclasses.replace(settings, agent=config), custom)
     timed = env if env.on_device else env._replace(step=timed_step)
     key, start = jax.random.key(settings.run.seed), perf_counter()
     for _, metrics in jaxppo.iterate(key, agent, timed, settings.run.total_steps):
@@ -65,27 +67,35 @@ class HostEnv:
     def __init__(self, settings: Settings) -> None:
         self.env, self.seed = envs.build(settings.env), settings.run.seed
         self.num_envs, self.num_actions = self.env.num_envs, self.env.spec.action_size
-        self.observation_shape = self.env.spec.frame_shape
+        self.observation_shape = self.env.spec.observation_shape
         self.observation_dtype = np.dtype(self.env.spec.dtype)
 
     def reset(self) -> np.ndarray:
-        return self.env.reset(jax.random.key(self.seed))[1].frame
+        frame = self.env.reset(jax.random.key(self.seed))[1].frame
+        self.obs = np.concatenate([frame] * self.env.spec.stack, axis=1)
+        self.ended = np.zeros(self.num_envs, bool)
+        return self.obs
 
     def step(self, action: np.ndarray) -> Step:
         step = self.env.step(None, action)[1]
-        return step.frame, step.reward, step.terminated, step.truncated, []
+        self.obs = np.concatenate([self.obs[:, step.frame.shape[1] :], step.frame], axis=1)
+        for i in np.flatnonzero(self.ended):
+            self.obs[i] = np.concatenate([step.frame[i]] * self.env.spec.stack)
+        self.ended = step.terminated | step.truncated
+        return self.obs, step.reward, step.terminated, step.truncated, []
 
 
 def baseline_inputs(settings: Settings) -> tuple[VectorEnv, Recipe, dict[str, Any]]:
     spec, seed = settings.env.spec, settings.run.seed
     values = settings.flat() | {
-        "conv_layers": settings.ppo.conv_layers_for(spec),
-        "distribution": settings.ppo.distribution_for(spec),
+        "conv_layers": tuple(x[:3] for x in settings.agent.conv_layers if spec.is_picture),
+        "distribution": settings.agent.distribution_for(spec),
         "pixel_centre": 0.0,
-        "pixel_scale": 1 / settings.ppo.pixel_range,
+        "pixel_scale": 1 / settings.agent.pixel_range,
     }
     recipe = Recipe(**{field.name: values[field.name] for field in dataclasses.fields(Recipe)})
-    env = AtariPool(settings.env.env, recipe.num_envs, seed) if spec.discrete else HostEnv(settings)
+    usual = spec.discrete and settings.env.episodic_life
+    env = AtariPool(settings.env.env, recipe.num_envs, seed) if usual else HostEnv(settings)
     return (
         env,
         recipe,

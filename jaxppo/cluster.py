@@ -1,9 +1,13 @@
 """Several processes as one run. With one process, everything here is trivial."""
 
+import atexit
 import contextlib
 import hashlib
 import os
 import re
+import subprocess
+import sys
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,10 +15,12 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxppo.errors import RunError, UsageError
+from jaxppo.errors import JaxppoError, RunError, UsageError
 
 # How long the others may take to start, and to fall silent before they count as dead.
 JOIN_SECONDS, SILENCE_SECONDS = 300, 30
+# How long the others wait at the end, while the first evaluates.
+EVALUATION_SECONDS = 86_400
 FIRST_PORT, PORTS = 61440, 4096
 
 
@@ -65,15 +71,37 @@ def joined(place: Place) -> Iterator[None]:
         coordinator_bind_address=place.coordinator,
         initialization_timeout=JOIN_SECONDS,
         heartbeat_timeout_seconds=SILENCE_SECONDS,
+        shutdown_timeout_seconds=EVALUATION_SECONDS,
     )
-    try:
-        yield
-    except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if not re.search("gloo|nccl", str(error), re.IGNORECASE):
-            raise
-        raise RunError(
-            f"process {place.index} lost contact with another; continue all of them with --resume"
-        ) from error
+    lost = f"process {place.index} lost contact with another; continue all of them with --resume"
+    with _last_words(
+        f"error: process {place.index} was killed, or lost contact; continue with --resume"
+    ):
+        try:
+            yield
+        except Exception as error:
+            # JAX would wait at exit for the others, which may be waiting for this one.
+            atexit.register(_leave_now, 2 if isinstance(error, UsageError) else 1)
+            if isinstance(error, JaxppoError) or not re.search("gloo|nccl", str(error), re.I):
+                raise
+            raise RunError(lost) from error
+
+
+def _leave_now(status: int) -> None:
+    sys.stdout.flush()
+    time.sleep(1)  # for the others to report a fault that all of them have met
+    os._exit(status)
+
+
+@contextlib.contextmanager
+def _last_words(line: str) -> Iterator[None]:
+    """JAX aborts a process that loses the coordinator, so only a child of it can explain."""
+    command = ["sh", "-c", 'read -r _ || echo "$0" >&2', line]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as child:
+        try:
+            yield
+        finally:
+            child.communicate(b"\n")
 
 
 def leads() -> bool:

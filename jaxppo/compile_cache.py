@@ -1,4 +1,4 @@
-"""JAX's compilation cache, in the user's cache folder. The commands turn it on; the API does not."""
+"""JAX's compilation cache, in the user's cache folder. Only the commands turn it on."""
 
 import atexit
 import hashlib

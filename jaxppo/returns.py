@@ -61,7 +61,7 @@ class RewardScale(NamedTuple):
 def scale_rewards(
     scale: RewardScale, rollout: Rollout, gamma: float, axis_name: str | None = None
 ) -> tuple[RewardScale, Array]:
-    """Rewards over the spread of their running discounted sum, as in Gymnasium's NormalizeReward."""
+    """Rewards over the spread of their running discounted sum, as Gymnasium's wrapper has it."""
 
     def later(running: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
         reward, valid = row

@@ -7,7 +7,7 @@ from hypothesis import settings
 from jaxppo import train
 from tests.commands import TINY
 
-jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_num_cpu_devices", 4)
 # A GPU would otherwise round float32 operands to 10 bits, beyond the tests' tolerances.
 jax.config.update("jax_default_matmul_precision", "highest")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -25,6 +25,7 @@ def compile_once(tmp_path_factory):
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
         patch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         patch.delenv("DISPLAY", raising=False)
+        patch.delenv("SLURM_STEP_NODELIST", raising=False)
         yield
 
 

@@ -51,7 +51,7 @@ def on_device(probe, num_envs):
         action = jnp.zeros(num_envs, int) if probe.discrete else jnp.zeros((num_envs, 1))
         return jax.vmap(step)((jnp.zeros(num_envs, int), jnp.ones(num_envs, bool)), action)
 
-    return Env(probe.spec, num_envs, True, reset, jax.vmap(step))
+    return Env(probe.spec._replace(num_envs=num_envs), num_envs, True, reset, jax.vmap(step))
 
 
 class ProbeGame(Game):
@@ -74,4 +74,4 @@ def on_host(probe, num_envs):
     from jaxppo.envs import host, subprocess_backend
 
     workers = subprocess_backend.Workers(lambda: ProbeGame(probe), num_envs, 1, 60)
-    return host.as_env(workers, probe.spec, num_envs)
+    return host.as_env(workers, probe.spec._replace(num_envs=num_envs), num_envs)

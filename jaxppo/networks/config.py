@@ -1,5 +1,6 @@
 """The settings that describe a default network and its input, for any agent. No JAX here."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -127,7 +128,7 @@ class NetworkConfig:
         kernels = zip(self.conv_kernels, shapes, shapes[1:], strict=False)
         weights = sum(size * size * inputs[0] * outputs[0] for size, inputs, outputs in kernels)
         widths = [math.prod(shapes[-1]), *self.hidden_sizes]
-        weights += sum(map(math.prod, zip(widths, widths[1:], strict=False)))
+        weights += sum(map(math.prod, itertools.pairwise(widths)))
         activations = sum(map(math.prod, shapes)) + sum(self.hidden_sizes)
         # float32 values, their gradients and one temporary; weights have Adam's moments and copies.
         return 12 * activations * batch + 32 * weights

@@ -14,7 +14,7 @@ from jax.typing import DTypeLike
 from jaxppo.networks.dense import product, to_bits, transposed
 from jaxppo.networks.patches import Patches, spread
 
-# For each stage, its kernel as a matrix [size, groups * O], and its bias [groups * O, 1 or positions].
+# For each stage, its kernel [size, groups * O] and its bias [groups * O, 1 or positions].
 Weights = list[tuple[jax.Array, jax.Array]]
 # What a stage gives: rows, and for each value the group that it came from, if there are several.
 Output = tuple[jax.Array, jax.Array | None]

@@ -1,15 +1,15 @@
 """Fitting the VAE, and the files that it leaves: the encoder, and a picture of what it learnt."""
 
 import io
-import math
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import optax
-from jax import Array
+from jax import Array, lax
 
 from jaxppo import fields, hardware, resolve
 from jaxppo.errors import RunError, UsageError
@@ -23,6 +23,8 @@ from jaxppo.runs.signals import Signals
 
 Frames = dict[str, np.ndarray]
 PICTURE_FILE = "reconstructions.png"
+# Updates in one call. A CPU maps fresh memory for each call, which costs half as much as an update.
+AT_ONCE = 10
 
 
 def pretrain(config: Config, data: Path | None, out: Path) -> None:
@@ -56,26 +58,29 @@ def _fit(key: Array, vae: Vae, pictures: Frames, signals: Signals) -> tuple[Any,
     optimizer = optax.adam(optax.linear_schedule(config.learning_rate, last_rate, config.updates))
     init_key, loss_key = jax.random.split(key)
 
-    def update(params: Any, opt_state: Any, i: int, batch: Array) -> tuple[Any, Any, Any]:
-        grads, terms = jax.grad(vae.loss, has_aux=True)(
-            params, jax.random.fold_in(loss_key, i), batch
-        )
+    def update(held: tuple[Any, Any], inputs: tuple[Array, Array]) -> tuple[Any, Any]:
+        (params, opt_state), (i, batch) = held, inputs
+        gradient = jax.grad(vae.loss, has_aux=True)
+        grads, terms = gradient(params, jax.random.fold_in(loss_key, i), batch)
         steps, opt_state = optimizer.update(grads, opt_state)
-        return optax.apply_updates(params, steps), opt_state, terms
+        return (optax.apply_updates(params, steps), opt_state), terms
 
-    step = hardware.jit(update, donate_argnums=(0, 1))
+    updates = hardware.jit(partial(lax.scan, update), donate_argnums=0)
     params = jax.jit(vae.init)(init_key, next(iter(pictures.values()))[:1])
-    opt_state, began = jax.jit(optimizer.init)(params), time.monotonic()
-    with Progress(config.updates, "error in grey levels") as progress:
-        for done in range(1, config.updates + 1):
-            batch = [generator.choice(x, config.images_per_domain) for x in pictures.values()]
-            params, opt_state, terms = step(params, opt_state, done, np.array(batch))
-            if not math.isfinite(sum(map(float, terms.values()))):
-                raise RunError(f"the loss was not finite at update {done:,}; lower --learning-rate")
-            progress.show(done, done / (time.monotonic() - began), 255 * terms["error"] ** 0.5)
+    held, began = (params, jax.jit(optimizer.init)(params)), time.monotonic()
+    total, size = -(-config.updates // AT_ONCE) * AT_ONCE, (AT_ONCE, config.images_per_domain)
+    with Progress(total, "error in grey levels") as progress:
+        for done in range(AT_ONCE, total + 1, AT_ONCE):
+            batches = np.stack([generator.choice(x, size) for x in pictures.values()], axis=1)
+            held, terms = updates(held, (np.arange(done - AT_ONCE, done), batches))
+            terms = jax.device_get(terms)
+            if not np.isfinite(list(terms.values())).all():
+                raise RunError(f"the loss was not finite by update {done:,}; lower --learning-rate")
+            error = 255 * terms["error"].mean() ** 0.5
+            progress.show(done, done / (time.monotonic() - began), error)
             if signals.pending:
                 break
-    return params, done
+    return held[0], done
 
 
 def _swaps(vae: Vae, params: Any, pictures: Frames) -> bytes:

@@ -1,4 +1,4 @@
-"""The cycle-consistent VAE of LUSR (Xing et al., 2021, arXiv:2102.05714), as pure functions.
+"""The cycle-consistent VAE of LUSR (Xing et al., 2021, arXiv:2MID_GREY5714), as pure functions.
 
 It splits a frame into a code for its domain and a content that is the same in every domain.
 """
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxppo.networks.autoencoder import Decoder, SplitEncoder
-from jaxppo.networks.config import NetworkConfig
+from jaxppo.networks.config import MID_GREY, NetworkConfig
 from jaxppo.pretraining.config import Config
 from jaxppo.types import Metrics
 
@@ -43,8 +43,9 @@ class Vae(NamedTuple):
 
     def loss(self, params: Any, key: Array, pictures: Array) -> tuple[Array, Metrics]:
         """`pictures` is [domains, images, 3, 64, 64], in random order within each domain."""
+        tint_key, content_key, cycle_key = jax.random.split(key, 3)
+        pictures = _tinted(tint_key, pictures, self.config.colour_jitter)
         domains, flat = len(pictures), pictures.reshape(-1, *pictures.shape[2:])
-        content_key, cycle_key = jax.random.split(key)
         mean, log_variance, code = self.encode(params, flat)
 
         # Forward: a frame from its own content, with its own code and with a neighbour's.
@@ -67,6 +68,14 @@ class Vae(NamedTuple):
         pictures = self.draw(params, jnp.tile(content, (2, 1)), chosen)
         first, second = jnp.split(_sample(sample_key, *self.encode(params, pictures)[:2]), 2)
         return jnp.abs(first - second).mean()
+
+
+def _tinted(key: Array, pictures: Array, most: float) -> Array:
+    """Five palettes leave the encoder no idea of a sixth. This makes new ones in every batch."""
+    shape = 2, len(pictures), 1, 3, 1, 1
+    contrast, shift = jax.random.uniform(key, shape, minval=-most, maxval=most)
+    tinted = pictures + 2 * contrast * (pictures - float(MID_GREY)) + MID_GREY * shift
+    return jnp.clip(tinted.round(), 0, 255).astype(jnp.uint8)
 
 
 def _sample(key: Array, mean: Array, log_variance: Array) -> Array:

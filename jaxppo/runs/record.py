@@ -127,7 +127,7 @@ class Record:
                 self.log.append(line)
 
     def validate(self) -> None:
-        """If a line waits for its score: evaluate, keep the weights if they are the best, and log."""
+        """If a line waits for its score: evaluate, keep the best weights, and log."""
         if self.unscored is None:
             return
         weights = sharding.gather(self.state.agent.policy)

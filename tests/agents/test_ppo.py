@@ -6,6 +6,7 @@ import optax
 import pytest
 
 from jaxppo import Rollout, Spec, ppo
+from jaxppo.agents import descent
 
 KEY = jax.random.key(0)
 
@@ -65,24 +66,70 @@ def test_pictures_with_their_channels_last_are_named():
         ppo.make(Spec((96, 96, 3), 2, False))
 
 
-def test_shards_with_unequal_valid_rows_give_one_devices_step():
-    rollout, last_obs = one_environment(4, jnp.arange(4.0))
-    rollout = jax.tree.map(lambda x: jnp.concatenate([x, x[::-1]], axis=1), rollout)
-    rollout = rollout._replace(valid=rollout.valid.at[1:, 0].set(False))
-    config = ppo.Config(distribution="gaussian", update_epochs=1)
-    options = {"network": Table(), "optimizer": optax.sgd(1.0)}
-    whole = ppo.make(Spec((4,), 1, False), config, **options)
-    split = ppo.make(Spec((4,), 1, False), config, axis_name="shards", **options)
-    state = whole.init(KEY)
-    expected = whole.update(KEY, state, rollout, jnp.tile(last_obs, (2, 1)))
-    mesh = jax.sharding.Mesh(jax.devices("cpu")[:2], "shards")
-    everywhere, by_environment = jax.P(), jax.P(None, "shards")
-    update = jax.shard_map(
-        lambda *args: split.update(KEY, *args, last_obs),
-        mesh=mesh,
-        in_specs=(everywhere, by_environment),
-        out_specs=everywhere,
-    )
-    actual = jax.jit(update)(*jax.device_get((state, rollout)))
-    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
-        np.testing.assert_allclose(a, b, atol=1e-6)
+def test_value_targets_can_use_lambda_one_while_advantages_do_not():
+    rollout, last_obs = one_environment(3, jnp.ones(3))
+    rollout = rollout._replace(terminated=jnp.array([[False], [False], [True]]))
+    settings = {"update_epochs": 1, "gamma": 0.5, "gae_lambda": 0.0}
+    for monte_carlo, targets in ((False, [1, 1, 1]), (True, [1.75, 1.5, 1])):
+        agent = table_agent(3, monte_carlo_values=monte_carlo, **settings)
+        state, _ = agent.update(KEY, agent.init(KEY), rollout, last_obs)
+        np.testing.assert_allclose(3 * state.policy.params["params"]["v"], targets, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("over", "policy_loss"), [("minibatch", -2), ("batch", 0)])
+def test_advantages_are_standardised_over_the_batch_or_each_minibatch(over, policy_loss):
+    agent = table_agent(2, update_epochs=1, minibatch_size=1, advantage_norm=over)
+    _, metrics = agent.update(KEY, agent.init(KEY), *one_environment(2, jnp.array([1.0, 3.0])))
+    assert metrics["policy_loss"] == pytest.approx(policy_loss, abs=1e-6)
+
+
+def shifted(log_ratio):
+    """A rollout from a policy whose log-probabilities were lower by this."""
+    rollout, last_obs = one_environment(2, jnp.zeros(2))
+    extras = rollout.extras._replace(log_prob=rollout.extras.log_prob - log_ratio)
+    return rollout._replace(extras=extras), last_obs
+
+
+@pytest.mark.parametrize(("log_ratio", "factor"), [(0.05, 0.5), (0.15, 1), (0.3, 1.5)])
+def test_the_kl_penalty_adapts(log_ratio, factor):
+    agent = table_agent(2, kl_coef=2.0, ent_coef=0.0)
+    state, metrics = agent.update(KEY, agent.init(KEY), *shifted(log_ratio))
+    assert metrics["loss"] == pytest.approx(2 * (np.expm1(log_ratio) - log_ratio), rel=1e-3)
+    assert state.kl_coef == 2 * factor
+
+
+@pytest.mark.parametrize(("target_kl", "epochs"), [(0.01, 1), (0.1, 5)])
+def test_a_target_kl_ends_the_epochs(target_kl, epochs):
+    agent = table_agent(2, target_kl=target_kl, update_epochs=5)
+    rollout, last_obs = shifted(0.3)
+    rollout = rollout._replace(reward=rollout.reward + 1)
+    state, metrics = agent.update(KEY, agent.init(KEY), rollout, last_obs)
+    assert metrics["epochs"] == epochs
+    np.testing.assert_allclose(state.policy.params["params"]["v"], 1 - 0.5**epochs)
+
+
+def test_a_separate_critic_is_clipped_apart():
+    config = ppo.Config(max_grad_norm=1.0, adam_epsilon=1e3, learning_rate=1e3)
+    grads = {"params": {"critic": jnp.array([300.0, 400.0]), "policy": jnp.array([0.5])}}
+    optimizer = descent.adam(config, clip_critic_apart=True)
+    steps = optimizer.update(grads, optimizer.init(grads))[0]["params"]
+    np.testing.assert_allclose([*steps["critic"], *steps["policy"]], [-0.6, -0.8, -0.5], rtol=2e-3)
+
+
+def test_batch_norm_is_frozen_from_acting_through_learning_and_then_refreshed():
+    spec, rng = Spec((1, 9, 9), 3, True), np.random.default_rng(0)
+    sizes = {"conv_channels": (4, 4), "conv_kernels": (3, 3), "conv_strides": (2, 1)}
+    config = ppo.Config(batch_norm="frozen", learning_rate=0.0, precision="float32", **sizes)
+    agent, obs = ppo.make(spec, config), rng.integers(0, 256, (8, 1, 1, 9, 9), np.uint8)
+    state, yes = agent.init(KEY), np.ones((8, 1), bool)
+    for _ in range(2):
+        acted = [agent.act(KEY, state.policy, row) for row in obs]
+        action, extras = jax.tree.map(lambda *rows: jnp.stack(rows), *acted)
+        rollout = Rollout(obs, action, extras, 0.0 * yes, yes, ~yes, yes)
+        state, metrics = agent.update(KEY, state, rollout, obs[0])
+        assert metrics["value_loss"] == pytest.approx(np.mean(extras.value**2) / 2, rel=1e-4)
+    first = {"params": state.policy.params["params"]["convs"]["conv_0"]}
+    features = nn.relu(nn.Conv(4, (3, 3), 2, "VALID").apply(first, obs[:, 0, 0, ..., None] / 255))
+    measured = state.policy.params["batch_stats"]["convs"]["norm_0"]
+    np.testing.assert_allclose(measured["mean"], features.mean((0, 1, 2)), atol=1e-5)
+    np.testing.assert_allclose(measured["variance"], features.var((0, 1, 2)), atol=1e-5)

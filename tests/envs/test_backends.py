@@ -8,8 +8,8 @@ import pytest
 
 from jaxppo import envs
 from jaxppo.envs import host
+from jaxppo.envs.config import TEST_SEED, VALIDATION_SEED
 from jaxppo.errors import RunError, UsageError
-from jaxppo.runs import evaluation
 
 KEY = jax.random.key(0)
 PLAIN = {"dashboard_reader": False, "shaping": False, "action_repeat": 100}
@@ -83,8 +83,8 @@ def test_runs_share_no_seed_with_each_other_or_with_evaluation():
     first, second = (set(host.training_seeds(jax.random.key(seed), 4)) for seed in (0, 1))
     assert len(first | second) == 8
     most_episodes = 10**6
-    assert evaluation.TEST_SEED + most_episodes < evaluation.VALIDATION_SEED
-    assert evaluation.VALIDATION_SEED + most_episodes < min(first | second)
+    assert TEST_SEED + most_episodes < VALIDATION_SEED
+    assert VALIDATION_SEED + most_episodes < min(first | second)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ import pytest
 from jax import lax
 
 from jaxppo.networks import conv as conv_module
-from jaxppo.networks.conv import ConvStack, conv
+from jaxppo.networks.config import Layer
+from jaxppo.networks.conv import ConvStack, conv, conv_transpose
 
 LAYERS = ((6, 4, 2), (5, 3, 2))
 
@@ -138,3 +139,40 @@ def test_stack_starts_orthogonal_with_the_parameters_of_flax():
 def test_stack_refuses_unfit_pictures(pictures, message):
     with pytest.raises(ValueError, match=message):
         jax.eval_shape(ConvStack(LAYERS).init, jax.random.key(0), pictures)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_fused_stack_equals_native_layers_with_every_option(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    layers = [
+        Layer(*rng.integers((2, 2, 1, 0, 1), (5, 5, 3, 3, 3)).tolist(), slope, "frozen")
+        for slope in rng.choice([0, 0.2, 1], 2).tolist()
+    ]
+    layers.append(Layer(3, 5, 2, padding=2, norm=("none", "frozen")[seed % 2]))
+    stack = ConvStack(layers, centre=100, scale=1 / 50, luma=seed % 3 == 0)
+    pictures = rng.integers(0, 256, (5, 6, 31, 33), np.uint8)
+    shapes = jax.eval_shape(stack.init, jax.random.key(0), pictures)
+    params = jax.tree.map(lambda s: rng.normal(0, 0.3, s.shape).astype("f4"), shapes["params"])
+    stats = jax.tree.map(lambda s: rng.uniform(0.5, 2, s.shape), shapes["batch_stats"])
+    results = []
+    for on_cpu in (True, False):
+        monkeypatch.setattr(conv_module, "_on_cpu", lambda on_cpu=on_cpu: on_cpu)
+        apply = lambda p: stack.apply({"params": p, "batch_stats": stats}, pictures)  # noqa: E731
+        results.append(result_and_gradients(apply, params))
+    assert_close(*results, 1e-4)
+
+
+@pytest.mark.parametrize("on_cpu", [True, False])
+@pytest.mark.parametrize(("size", "stride"), [(5, 2), (6, 2), (3, 1)])
+def test_conv_transpose_is_the_transpose_of_a_convolution(size, stride, on_cpu, monkeypatch):
+    monkeypatch.setattr(conv_module, "_on_cpu", lambda: on_cpu)
+    rng = np.random.default_rng(0)
+    y, kernel = (rng.normal(size=x).astype("f4") for x in [(3, 4, 5, 2), (size, size, 6, 3)])
+    like = jnp.zeros((2, 3 * stride + size, 4 * stride + size, 6))
+
+    def expected(y, kernel):
+        transpose = jax.linear_transpose(lambda x: reference(x, kernel, stride, "VALID"), like)
+        return transpose(y.swapaxes(0, 3))[0].swapaxes(0, 3)
+
+    actual = result_and_gradients(lambda y, k: conv_transpose(y, k, stride, "f4"), y, kernel)
+    assert_close(actual, result_and_gradients(expected, y, kernel))

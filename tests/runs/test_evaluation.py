@@ -22,7 +22,7 @@ RACER = FIXTURES / "format-1" / "racer"
 def untrained(actions="mode", **given):
     """With all weights 0, a policy's mode is action 0."""
     settings = resolve.new_run(given)
-    weights = ppo.make(settings.env.spec, settings.ppo).init(jax.random.key(0)).policy
+    weights = ppo.make(settings.env.spec, settings.agent).init(jax.random.key(0)).policy
     return Policy(settings, jax.tree.map(np.zeros_like, weights), actions)
 
 
@@ -57,7 +57,7 @@ class UnevenConfig(RacingConfig):
 def test_short_episodes_are_not_favoured(workers):
     settings = resolve.new_run({"env": "CarRacing-v3"})
     settings = dataclasses.replace(settings, env=UnevenConfig(num_workers=workers))
-    weights = ppo.make(settings.env.spec, settings.ppo).init(jax.random.key(0)).policy
+    weights = ppo.make(settings.env.spec, settings.agent).init(jax.random.key(0)).policy
     result = evaluation.evaluate(Policy(settings, weights), episodes=4, seed=0)
     assert (result["returns"], result["mean"]) == ([1, 100, 1, 100], 50.5)
 

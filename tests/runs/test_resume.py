@@ -11,6 +11,7 @@ import pytest
 
 import jaxppo
 from jaxppo.envs import subprocess_backend
+from jaxppo.envs.config import TEST_SEED, VALIDATION_SEED
 from jaxppo.runs import evaluation
 from jaxppo.runs.directory import RunDirectory
 from jaxppo.runs.signals import Interrupted
@@ -189,7 +190,7 @@ def test_the_best_is_kept_by_validation_score_and_a_target_stops_the_run(tmp_pat
         128,
         192,
     ]
-    assert seeds == [evaluation.VALIDATION_SEED] * 3 + [evaluation.TEST_SEED]
+    assert seeds == [VALIDATION_SEED] * 3 + [TEST_SEED]
     for _ in range(2):
         call(*args, "--total-steps", 6400, "--target-score", 40)
         assert log_of(tmp_path)[-1]["step"] == latest(tmp_path).info["step"] == 256

@@ -6,9 +6,11 @@ from hypothesis import strategies as st
 
 from jaxppo import fields, presets, resolve
 from jaxppo.envs.atari.config import AtariConfig
+from jaxppo.envs.car_racing.config import RacingConfig
 from jaxppo.errors import UsageError
 from jaxppo.runs.settings import FIELDS, read_file
 
+UNFIT = {"picture": {"env_kwargs": {"height": 50, "width": 91}}}
 EXPECTED = {"env": "pong", "total_steps": 1_000_000, "hidden_sizes": (8, 4), "anneal_lr": False}
 JSON = '{"env": "pong",\n"total-steps": 1e6,\n"hidden_sizes": [8, 4],\n"anneal_lr": false}\n'
 TOML = 'env = "pong"\ntotal-steps = 1e6\nhidden_sizes = [8, 4]\nanneal_lr = false\n'
@@ -47,8 +49,10 @@ def test_counts_as_people_type_them(count, style):
 
 @pytest.mark.parametrize("name", presets.PRESETS)
 def test_config_json_repeats_each_preset(name, tmp_path):
-    env = "pong" if presets.PRESETS[name].game is AtariConfig else "CarRacing-v3"
-    settings = resolve.new_run({"env": env, "preset": name})
+    games = {AtariConfig: "pong", RacingConfig: "CarRacing-v3"}
+    other = "CartPole-v1" if name == "vector" else "benchmarks.aim:Aim-v0"
+    env = games.get(presets.PRESETS[name].game, other)
+    settings = resolve.new_run({"env": env, "preset": name} | UNFIT.get(name, {}))
     (tmp_path / "config.json").write_text(settings.to_json())
     assert resolve.new_run(read_file(tmp_path / "config.json")) == settings
     assert json.loads(settings.to_json()).keys() == settings.flat().keys() - {"target_score"}
@@ -60,6 +64,10 @@ def test_config_json_repeats_each_preset(name, tmp_path):
         ({"env": "CarRacing-v3"}, "racer", "jax"),
         ({"env": "CarRacing-v3", "backend": "envpool"}, "racer-cnn", "envpool"),
         ({"env": "pong"}, "atari", "envpool"),
+        ({"env": "CartPole-v1"}, "vector", "subprocess"),
+        ({"env": "Pendulum-v1", "agent": "td3"}, "td3", "subprocess"),
+        ({"env": "benchmarks.aim:Aim-v0"}, "picture-small", "subprocess"),
+        ({"env": "CarRacing-v3", "env_kwargs": {"continuous": False}}, "picture", "subprocess"),
     ],
 )
 def test_the_id_picks_a_preset_and_a_backend(given, preset, backend):
@@ -68,5 +76,5 @@ def test_the_id_picks_a_preset_and_a_backend(given, preset, backend):
 
 
 def test_a_presets_minibatch_gives_way_to_the_users_batch():
-    assert resolve.new_run({"env": "pong", "num_envs": 1}).ppo.minibatch_size == 128
-    assert resolve.new_run({"env": "pong", "num_envs": 3}).ppo.minibatch_size == 192
+    assert resolve.new_run({"env": "pong", "num_envs": 1}).agent.minibatch_size == 128
+    assert resolve.new_run({"env": "pong", "num_envs": 3}).agent.minibatch_size == 192

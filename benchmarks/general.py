@@ -1,0 +1,69 @@
+"""Other environments, with no flag but a step budget: the score, and steps/s beside SB3's.
+
+Stable-Baselines3 gets the run's own sizes, networks and normalisation, and its environments in one
+process, which is its fastest for these. It has no Beta policy, and uses its Gaussian.
+"""
+
+import json
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+from benchmarks import output, scores
+from benchmarks.process import run_python
+
+BUDGETS = {
+    "CartPole-v1": 100_000,
+    "Pendulum-v1": 300_000,
+    "LunarLander-v3": 1_000_000,
+    "benchmarks.aim:Aim-v0": 100_000,
+}
+
+
+def sb3_rate(run_dir: Path, seconds: float) -> float:
+    """Runs in the child process."""
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+    from benchmarks import sb3_ppo
+    from jaxppo.runs.directory import RunDirectory
+
+    settings = RunDirectory(run_dir).settings()
+    config = settings.agent
+    env = DummyVecEnv([partial(settings.env.gymnasium_env)] * settings.env.num_envs)
+    env = VecNormalize(env, norm_obs=config.norm_obs, norm_reward=config.norm_reward)
+    model = sb3_ppo.like(config, env, settings.env.spec.is_picture)
+    model.learn(settings.batch_size)
+    start, before = time.perf_counter(), model.num_timesteps
+    while time.perf_counter() - start < seconds:
+        model.learn(settings.batch_size, reset_num_timesteps=False)
+    return (model.num_timesteps - before) / (time.perf_counter() - start)
+
+
+def main() -> None:
+    parser = output.parser(__doc__)
+    parser.add_argument("--envs", nargs="+", choices=BUDGETS, default=list(BUDGETS))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seconds", type=float, default=4, help="for Stable-Baselines3")
+    parser.add_argument("--child", type=Path, help="a run for Stable-Baselines3 to follow")
+    args = parser.parse_args()
+    if args.child:
+        print(json.dumps(sb3_rate(args.child, args.seconds)))
+        return
+    args.out.mkdir(parents=True, exist_ok=True)
+    folder, rows = Path(tempfile.mkdtemp(prefix="general-", dir=args.out)), []
+    for i, env in enumerate(args.envs):
+        flags, ours = ["--env", env, "--total-steps", str(BUDGETS[env])], []
+        for seed in args.seeds:
+            run_dir = folder / f"{i}-{seed}"
+            row = scores.measure(run_dir, [*flags, "--seed", str(seed)], 100, untouched=False)
+            ours.append({"env": env, "seed": seed} | row)
+        child = ["--child", str(run_dir), "--seconds", str(args.seconds)]
+        rate = float(run_python("-m", "benchmarks.general", *child)[0].splitlines()[-1])
+        rows += [row | {"sb3 steps/s": rate, "x sb3": row["steps/s"] / rate} for row in ours]
+        print(rows[-1], flush=True)
+    output.publish(args.out / "general.json", rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+"""TD3's updates per second against PyTorch's, and what a larger replay costs.
+
+Ours include sampling, stacking and new priorities. PyTorch's are handed one ready batch.
+"""
+
+import json
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from benchmarks import output
+from benchmarks.process import run_python
+from jaxppo import Rollout, hardware, resolve, td3
+from jaxppo.runs.settings import Settings
+
+# Small networks on large frames leave the replay as much of the time as they can.
+FRAMES = {"dashboard_reader": False, "frame_size": 96, "frame_stack": 4, "minibatch_size": 32}
+FRAMES |= {"conv_channels": (8,), "conv_kernels": (8,), "conv_strides": (8,)}
+DEEP = {"preset": "td3-deep", "buffer_size": 10_000, "updates_per_step": 0.125}
+CASES: dict[str, tuple[dict[str, Any], list[str]]] = {
+    "td3": ({"preset": "td3"}, ["jaxppo", "torch-tuned", "torch-eager"]),
+    "td3-deep": (DEEP, ["jaxppo", "torch-tuned", "torch-eager"]),
+    "vectors-100k": ({"preset": "td3", "buffer_size": 100_000}, ["jaxppo"]),
+    "vectors-1m": ({"preset": "td3", "buffer_size": 1_000_000}, ["jaxppo"]),
+    "frames-100k": ({"preset": "td3", "buffer_size": 100_000} | FRAMES, ["jaxppo"]),
+    "frames-1m": ({"preset": "td3", "buffer_size": 1_000_000} | FRAMES, ["jaxppo"]),
+}
+
+
+def ours(settings: Settings) -> tuple[Callable[[], int], float]:
+    """A function that makes some updates and counts them, on a full replay; and that one's GB."""
+    spec, key, rng = settings.env.spec, jax.random.key(0), np.random.default_rng(0)
+    agent = td3.make(spec, settings.agent)
+    size = agent.num_steps, spec.num_envs
+    obs = rng.random((*size, *spec.observation_shape)) * (255 if spec.is_picture else 1)
+    action, reward = rng.uniform(-1, 1, (*size, spec.action_size)), rng.normal(size=size)
+    no = np.zeros(size, bool)
+    rollout = jax.device_put(Rollout(obs.astype(spec.dtype), action, None, reward, no, no, ~no))
+    state, rows = agent.init(key), settings.agent.replay_rows(spec)
+    add = jax.jit(td3.replay.add, static_argnums=(2, 3), donate_argnums=0)
+    for _ in range(rows // agent.num_steps + 1):
+        state = state._replace(replay=add(state.replay, rollout, spec, settings.agent.n_step))
+    update = hardware.jit(agent.update, donate_argnums=1)
+
+    def run() -> int:
+        nonlocal state
+        before = int(state.updates)
+        state, _ = update(jax.random.key(before), state, rollout, rollout.obs[0], 0.5)
+        return int(state.updates) - before
+
+    return run, sum(x.nbytes for x in jax.tree.leaves(state.replay)) / 1e9
+
+
+def theirs(settings: Settings, tuned: bool) -> Callable[[], int]:
+    import torch
+
+    from benchmarks import originals, torch_td3
+
+    spec, config = settings.env.spec, settings.agent
+    size, axes = config.minibatch_size, spec.action_size
+    device = "cpu" if jax.default_backend() == "cpu" else "cuda"
+    torch.set_default_device(device)
+    shapes = [(0, axes), *[(axes, 1)] * config.num_critics]
+    layout = torch.channels_last if tuned and spec.is_picture else torch.contiguous_format
+    if spec.is_picture:
+        networks = [originals.Deep(*shape).to(memory_format=layout) for shape in shapes]
+    else:
+        networks = [torch_td3.Dense(spec.frame_size + i, config.hidden_sizes, o) for i, o in shapes]
+    agent = torch_td3.TD3(networks[0], networks[1:], config, fused=tuned)
+    if tuned:
+        narrow = torch.autocast(device, enabled=hardware.resolve_precision("auto") == "bfloat16")
+        agent.critic_loss = torch.compile(narrow(agent.critic_loss))
+        agent.actor_loss = torch.compile(narrow(agent.actor_loss))
+    obs = torch.rand(2, size, *spec.observation_shape)
+    obs, next_obs = (x.contiguous(memory_format=layout) for x in obs)
+    reward, discount, weight = torch.rand(3, size)
+    batch = torch_td3.Batch(obs, torch.rand(size, axes), reward, 0.9 * discount, next_obs, weight)
+
+    def run() -> int:
+        for _ in range(config.policy_frequency):
+            agent.update(batch, torch.randn(size, axes))[0].cpu()
+        return config.policy_frequency
+
+    return run
+
+
+def measure(case: str, trainer: str, seconds: float) -> dict[str, Any]:
+    """Runs in the child process."""
+    given = {"env": "CarRacing-v3", "learning_starts": 0} | CASES[case][0]
+    settings, rates = resolve.new_run(given), []
+    tuned = trainer == "torch-tuned"
+    run, gigabytes = ours(settings) if trainer == "jaxppo" else (theirs(settings, tuned), None)
+    run()
+    end = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end:
+        rates.append(run() / (time.perf_counter() - start))
+    low, high = np.quantile(rates, [0.1, 0.9]).tolist()
+    return {"updates/s": statistics.median(rates), "10%": low, "90%": high, "replay GB": gigabytes}
+
+
+def main() -> None:
+    parser = output.parser(__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--trainers", nargs="+", help="only these")
+    parser.add_argument("--seconds", type=float, default=4, help="timed for each row")
+    parser.add_argument("--child", nargs=2, help="a case and a trainer, to run in this process")
+    args = parser.parse_args()
+    if args.child:
+        print(json.dumps(measure(*args.child, args.seconds)))
+        return
+    rows = []
+    for case in args.cases:
+        for trainer in (x for x in CASES[case][1] if x in (args.trainers or [x])):
+            child = ["--child", case, trainer, "--seconds", str(args.seconds)]
+            printed, _, gigabytes = run_python("-m", "benchmarks.off_policy", *child)
+            row = json.loads(printed.splitlines()[-1]) | {"peak GB": gigabytes}
+            rows.append({"case": case, "trainer": trainer} | row)
+            print(rows[-1], flush=True)
+    output.publish(args.out / "off_policy.json", rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+import contextlib
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxppo import envs
+
+VECTOR, CHOICE = Box(-1, 1, (3,)), Discrete(2)
+
+
+def configured(observation=VECTOR, action=CHOICE, **settings):
+    def factory():
+        env = gymnasium.Env()
+        env.observation_space, env.action_space = observation, action
+        return env
+
+    return envs.configure(factory, **settings)
+
+
+def picture(*shape):
+    return Box(0, 255, shape, np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("space", "shape"),
+    [
+        (picture(4, 84, 84), (4, 64, 64)),
+        (picture(96, 96, 3), (3, 64, 64)),
+        (picture(210, 160, 3), (3, 64, 49)),
+        (picture(13, 17), (1, 13, 17)),
+        (picture(12, 9, 9), (12, 9, 9)),
+        (Box(0, 1, (10, 10, 7), bool), (7, 10, 10)),
+        (Box(0, 1, (5, 7, 1)), (1, 5, 7)),
+        (Box(-np.inf, np.inf, (2, 5), float), (10,)),
+        (Box(-1, 1, ()), (1,)),
+        (Discrete(5, start=3), (5,)),
+    ],
+)
+def test_observations_become_frames(space, shape):
+    config = configured(space)
+    frame = config.preprocess([space.sample()])
+    assert config.spec.frame_shape == frame.shape == shape
+    assert frame.dtype == config.spec.dtype
+
+
+def test_each_layout_of_a_picture_gives_the_same_frame():
+    first = np.random.default_rng(0).integers(0, 256, (3, 7, 11), np.uint8)
+    for space, obs in (
+        (picture(3, 7, 11), first),
+        (picture(7, 11, 3), first.transpose(1, 2, 0)),
+        (Box(0, 1, (7, 11, 3)), first.transpose(1, 2, 0) / 255),
+    ):
+        np.testing.assert_array_equal(configured(space).preprocess([obs]), first)
+
+
+@pytest.mark.parametrize(
+    ("spaces", "message"),
+    [
+        ({"observation": picture(3, 8, 3)}, r"\(3, 8, 3\) the channels could be either"),
+        ({"observation": picture(4, 8, 8, 3)}, "--frame-stack"),
+        ({"observation": Dict(a=VECTOR)}, "Dict observation space"),
+        ({"action": MultiDiscrete([2, 2])}, "MultiDiscrete action space"),
+        ({"action": Box(0, np.inf, (1,))}, "must be bounded"),
+    ],
+)
+def test_what_is_not_supported_is_named(spaces, message):
+    with pytest.raises(ValueError, match=message):
+        configured(**spaces).spec  # noqa: B018
+
+
+@given(st.floats(-1e4, 1e4, width=32), st.floats(0.5, 1e4, width=32), st.floats(-3, 3, width=32))
+def test_actions_cover_lopsided_bounds_and_stay_inside(low, span, action):
+    box = Box(np.full((1, 2), low, "f4"), np.full((1, 2), low + span, "f4"))
+    controls = configured(action=box).controls
+    assert controls(np.array([action, 0], "f4")) in box
+    ends = controls(np.array([-1, 1], "f4"))[0]
+    assert ends == pytest.approx([low, low + span], abs=2e-3)
+    assert controls(np.zeros(2, "f4"))[0, 0] == pytest.approx(low + span / 2, abs=2e-3)
+
+
+def test_discrete_actions_keep_their_start():
+    assert configured(action=Discrete(3, start=-1)).controls(np.int32(0)) == -1
+
+
+def test_workers_know_an_id_that_only_this_process_registered(monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Mine-v0", gymnasium.spec("Pendulum-v1").entry_point)
+    monkeypatch.setitem(gymnasium.registry, "Mine-v0", spec)
+    kwargs = {"max_episode_steps": 2, "g": 0.0}
+    with contextlib.closing(envs.make("Mine-v0", num_envs=2, env_kwargs=kwargs)) as env:
+        _, first = env.reset(jax.random.key(0))
+        steps = [env.step(None, np.zeros((2, 1), "f4"))[1] for _ in range(3)]
+    assert [step.truncated.tolist() for step in steps] == [[0, 0], [1, 1], [0, 0]]
+    np.testing.assert_allclose(steps[1].frame[:, 2], first.frame[:, 2])  # no gravity, no change

@@ -118,7 +118,7 @@ class Network(nn.Module):
 
 
 class Original(nn.Module):
-    """Another system's model. As in jaxppo, BatchNorm is frozen and an encoder runs once a frame."""
+    """Another system's model. As in ours, BatchNorm is frozen and an encoder runs once a frame."""
 
     def __init__(self, env: VectorEnv, recipe: Recipe) -> None:
         super().__init__()

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -30,6 +31,7 @@ class Place(NamedTuple):
     coordinator: str = ""
     processes: int = 1
     index: int = 0
+    gpus: list[int] | None = None  # those of its node that it may use; None is all
 
     @classmethod
     def from_flags(
@@ -55,7 +57,12 @@ class Place(NamedTuple):
         # The first host of a list such as gpu[03-05,09],gpu12.
         host = re.sub(r"\[(\d+)[^]]*]", r"\1", nodes).partition(",")[0]
         default = f"{host}:{FIRST_PORT + int(job) % PORTS}"
-        return cls.from_flags(coordinator or default, int(tasks), int(task))
+        place = cls.from_flags(coordinator or default, int(tasks), int(task))
+        # Tasks that share a node and see several of its GPUs take one each.
+        shared = int(tasks) > int(os.environ.get("SLURM_STEP_NUM_NODES", tasks))
+        if shared and "," in os.environ.get("CUDA_VISIBLE_DEVICES", ","):
+            return place._replace(gpus=[int(os.environ.get("SLURM_LOCALID", "0"))])
+        return place
 
 
 @contextlib.contextmanager
@@ -79,6 +86,9 @@ def joined(place: Place) -> Iterator[None]:
     ):
         try:
             yield
+        except KeyboardInterrupt as interrupt:
+            atexit.register(_leave_now, 128 + getattr(interrupt, "number", signal.SIGINT))
+            raise
         except Exception as error:
             # JAX would wait at exit for the others, which may be waiting for this one.
             atexit.register(_leave_now, 2 if isinstance(error, UsageError) else 1)

@@ -78,7 +78,7 @@ def parse(field: dataclasses.Field, value: Any) -> Any:
         if kind is tuple:
             return tuple(_whole(word) for word in re.split(r"[\s,()\[\]]+", text) if word)
         if kind is Options:
-            return {**(value if isinstance(value, dict) else json.loads(text))}
+            return {**json.loads(json.dumps(value) if isinstance(value, dict) else text)}
         if kind is str:
             return value.strip()
         if kind is int:

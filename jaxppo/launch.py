@@ -9,6 +9,7 @@ from typing import Any
 
 from jaxppo import cluster, envs, hardware, resolve
 from jaxppo.envs.config import count_cores
+from jaxppo.envs.general.config import FROM_PYTHON
 from jaxppo.errors import UsageError
 from jaxppo.runs import comparison, learner, memory, report, trackers
 from jaxppo.runs.directory import RunDirectory
@@ -39,7 +40,7 @@ def run(
         network: as for `ppo.make` or `td3.make`. `load_policy` will need it too.
         optimizer: as for those.
         resume: continue the run there, or start it.
-        **settings: the command's flags, as in `total_steps=100_000`.
+        **settings: those of the command, as in `total_steps=100_000`.
     """
     custom = Custom(network, optimizer)
     names = " ".join(name for name, part in custom._asdict().items() if part is not None)
@@ -56,6 +57,11 @@ def plan(given: dict[str, Any], path: Path | None, resume: bool, seeds: int) -> 
         raise UsageError(f"--num-seeds must be between 1 and {MAX_SEEDS}, not {seeds}")
     if resume and path is None:
         raise UsageError("--resume needs --run-dir")
+
+    if resume and path and (found := _seeds_in(path)):
+        if "seed" in given and given["seed"] != found[0]:
+            raise UsageError(f"the seeds in {path} start at {found[0]}, not {given['seed']}")
+        given, seeds = given | {"seed": found[0]}, max(seeds, found[-1] - found[0] + 1, 2)
 
     def settle(given: dict[str, Any], directory: RunDirectory | None) -> Settings:
         if resume and directory and directory.config.exists():
@@ -76,6 +82,11 @@ def plan(given: dict[str, Any], path: Path | None, resume: bool, seeds: int) -> 
         like_first = first.flat() | {"seed": first.run.seed + i}
         jobs.append((settle(like_first, folder(path, i)), folder(path, i)))
     return jobs
+
+
+def _seeds_in(path: Path) -> list[int]:
+    names = (x.name.removeprefix("seed-") for x in path.expanduser().glob("seed-*"))
+    return sorted(int(name) for name in names if name.isdecimal())
 
 
 def launch(
@@ -128,6 +139,8 @@ def _count_devices(settings: Settings, place: cluster.Place) -> int:
 
 
 def _require_parts(settings: Settings, custom: Custom) -> None:
+    if settings.env.env == FROM_PYTHON and getattr(settings.env, "source", None) is None:
+        raise UsageError("the run has its own environment: in Python, pass that to jaxppo.run")
     envs.require_backend(settings.env)
     trackers.require(settings)
     for name in settings.run.custom.split():

@@ -51,14 +51,18 @@ def iterate(
     """
     shards = Shards(agent.axis_name, devices)
     start = start or begin(key, agent, env, shards)
-    for (result,) in iterate_together([start], agent, env, total_steps, shards):
-        yield result
+    for ((state, metrics),) in iterate_together([start], agent, env, total_steps, shards):
+        require_finite(metrics)
+        yield state, metrics
 
 
 def iterate_together(
     starts: Sequence[RunState], agent: Agent, env: Env, total_steps: int, shards: Shards
 ) -> Iterator[list[tuple[RunState, Metrics]]]:
-    """Several runs on a device environment as one vmapped program, until the last has finished."""
+    """Several runs on a device environment as one vmapped program, until the last has finished.
+
+    Pass each run's metrics to `require_finite` before using its state.
+    """
     if total_steps < 1:
         raise UsageError(f"total_steps must be at least 1, not {total_steps}")
     batch = _count_envs(env, shards) * agent.num_steps
@@ -79,7 +83,11 @@ def iterate_together(
         done = tuple(i + 1 for i in done)
         states = map(RunState, keys, done, learners, actors)
         yield [
-            (state, _checked(numbers, state.iteration * batch))
+            (
+                state,
+                {name: x.tolist() for name, x in numbers.items()}
+                | {"step": state.iteration * batch},
+            )
             for state, numbers in zip(states, jax.device_get(metrics), strict=True)
         ]
 
@@ -187,8 +195,7 @@ def _for_runs(iteration: Iteration, runs: int) -> Iteration:
     return all_runs
 
 
-def _checked(metrics: Metrics, step: int) -> Metrics:
+def require_finite(metrics: Metrics) -> None:
     for what, fault in zip(CHECKED, metrics.pop("faults"), strict=True):
         if fault:
-            raise RunError(f"stopped at step {step:,}: a {what} was not finite")
-    return {name: value.item() for name, value in metrics.items()} | {"step": step}
+            raise RunError(f"stopped at step {metrics['step']:,}: a {what} was not finite")

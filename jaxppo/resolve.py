@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxppo import agents, envs, fields, presets
 from jaxppo.envs import ids
+from jaxppo.envs.atari.config import AtariConfig
 from jaxppo.envs.config import Config
 from jaxppo.envs.general.config import GeneralConfig
 from jaxppo.errors import UsageError, unknown
@@ -25,10 +26,12 @@ def new_run(given: dict[str, Any]) -> Settings:
     default = presets.default_for(game, backend, spec)
     name = given.get("preset") or ("td3" if given.get("agent") == "td3" else default)
     values = _preset(name, game, backend, spec, f"{implied['env']}; use --preset {default}")
+    if (own := values.get("agent", "ppo")) != given.get("agent", own):
+        raise UsageError(f"--preset {name} is for --agent {own}, not {given['agent']}")
     values |= {key: x for key, x in implied.items() if key in ("num_envs", "frame_stack")}
     values |= given | {"preset": name}
     if "minibatch_size" not in given:
-        agent = agents.CONFIGS.get(values.get("agent", "ppo"), agents.CONFIGS["ppo"])
+        agent = agents.CONFIGS[own]
         num_envs = values.get("num_envs", fields.by_name(game)["num_envs"].default)
         size = agent(**pick(agent, values)).fitting_minibatch(max(num_envs, 1))
         values["minibatch_size"] = size
@@ -41,7 +44,7 @@ def _preset(
     if name not in presets.PRESETS:
         raise unknown("preset", name, presets.PRESETS)
     preset = presets.PRESETS[name]
-    discrete = spec.discrete if spec else game.default_actions == "sample"
+    discrete = spec.discrete if spec else game is AtariConfig
     if discrete and preset.settings.get("agent") == "td3":
         raise UsageError(
             f"--preset {name} needs continuous actions, not the discrete ones of {advice}"

@@ -60,7 +60,7 @@ class Shards:
                 return jax.random.wrap_key_data(one(jax.random.key_data(x), axis))
             if _is_scattered(x):
                 return x.copy()
-            whole = np.array(x, jax.dtypes.canonicalize_dtype(np.result_type(x)))
+            whole = np.array(x)
             if self.mesh is None:
                 return jax.device_put(whole)
             return jax.make_array_from_callback(

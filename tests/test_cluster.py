@@ -20,7 +20,8 @@ from jaxppo import cli, train
 from jaxppo.runs.record import Record
 
 def save(self, save=Record.save):
-    weights = b"".join(x.addressable_data(0).tobytes() for x in jax.tree.leaves(self.state.agent.policy))
+    arrays = jax.tree.leaves(self.state.agent.policy)
+    weights = b"".join(x.addressable_data(0).tobytes() for x in arrays)
     print("weights", self.step, hashlib.sha256(weights).hexdigest(), file=sys.stderr)
     save(self)
 
@@ -106,4 +107,8 @@ def test_slurm_names_the_first_node(nodes, host, monkeypatch):
     values = {"STEP_NODELIST": nodes, "JOB_ID": "4097", "NTASKS": "4", "PROCID": "3"}
     for name, value in values.items():
         monkeypatch.setenv(f"SLURM_{name}", value)
-    assert Place.from_slurm(None) == (f"{host}:61441", 4, 3)
+    assert Place.from_slurm(None) == (f"{host}:61441", 4, 3, None)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    monkeypatch.setenv("SLURM_STEP_NUM_NODES", "2")
+    monkeypatch.setenv("SLURM_LOCALID", "1")
+    assert Place.from_slurm(None).gpus == [1]

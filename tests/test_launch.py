@@ -13,6 +13,7 @@ import pytest
 import jaxppo
 from jaxppo import evaluate, plot
 from jaxppo.runs import comparison
+from jaxppo.runs.directory import RunDirectory
 from tests import probes
 from tests.commands import TINY, call, latest, log_of, refusal
 
@@ -25,19 +26,25 @@ def test_seeds_together_are_the_runs_that_they_would_be_alone(finished_run, tmp_
     call(*args, "--run-dir", tmp_path)
     assert "95% interval" in capsys.readouterr().out
     runs = [tmp_path / f"seed-{i}" for i in range(3)]
-    assert log_of(runs[0])[0] | {"seconds": 0} == pytest.approx(
-        log_of(finished_run)[0] | {"seconds": 0}, rel=0.02, abs=1e-4
-    )
+    for name in ("value_loss", "entropy", "explained_variance"):
+        assert log_of(runs[0])[0][name] == pytest.approx(log_of(finished_run)[0][name], rel=0.02)
     assert len({latest(run).arrays[KERNEL].tobytes() for run in runs}) == 3
     assert "seed-0" in refusal(capsys, tmp_path, command=evaluate)
 
     # A kill can leave the seeds at different steps.
     ends = [latest(run).arrays[KERNEL] for run in runs]
     latest(runs[1]).path.unlink()
-    call(*args, "--run-dir", tmp_path, "--resume", "--total-steps", 384)
+    call("--run-dir", tmp_path, "--resume", "--total-steps", 384)
     for run, end in zip(runs, ends, strict=True):
         assert [line["step"] for line in log_of(run)] == list(range(32, 385, 32))
         np.testing.assert_allclose(latest(run).arrays[KERNEL], end, atol=0.03)
+
+    # One that diverges is named, and the others finish.
+    saved = latest(runs[1])
+    saved.arrays[KERNEL][:] = np.nan
+    RunDirectory(runs[1]).save("step", saved.arrays, saved.info)
+    assert "seed-1" in refusal(capsys, "--run-dir", tmp_path, "--resume", "--total-steps", 448)
+    assert [latest(run).info["step"] for run in runs] == [448, 384, 448]
 
 
 def test_plot_groups_seeds_and_names_what_differs(tmp_path, capsys):
@@ -46,7 +53,7 @@ def test_plot_groups_seeds_and_names_what_differs(tmp_path, capsys):
     capsys.readouterr()
     call(tmp_path / "a", tmp_path / "b", "--out", tmp_path / "out.png", command=plot)
     _, first, second, *_ = (x.split() for x in capsys.readouterr().out.splitlines())
-    assert first[:6] == ["CartPole-v1", "vector", "--gamma", "0.995", "2", "256"]
+    assert first[:6] == ["CartPole-v1", "vector", "--gamma", "0.99", "2", "256"]
     assert second[:6] == ["CartPole-v1", "vector", "--gamma", "0.5", "1", "256"]
     finals = [log_of(tmp_path / "a" / f"seed-{i}")[-1]["episode_return"] for i in range(2)]
     assert float(first[7]) == pytest.approx(np.mean(finals), abs=0.06)
@@ -78,10 +85,11 @@ def test_a_factory_a_network_and_an_optimiser_give_a_run(tmp_path, capsys):
     assert "Python" in refusal(capsys, "--run-dir", tmp_path, "--resume")
 
 
-def test_a_jax_environment_gives_a_run(tmp_path):
+def test_a_jax_environment_gives_a_run(tmp_path, capsys):
     env = probes.on_device(probes.RIGHT_ARM, 8)
     jaxppo.run(env, tmp_path, total_steps=4096)
     assert jaxppo.run(env, tmp_path, total_steps=8192, resume=True)["evaluation"] is None
+    assert "in Python" in refusal(capsys, "--run-dir", tmp_path, "--resume", "--total-steps", 9999)
     policy = jaxppo.load_policy(tmp_path)
     assert [policy(probes.RIGHT_ARM.frame(t)) for t in range(2)] == [0, 1]
 

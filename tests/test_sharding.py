@@ -98,7 +98,7 @@ def test_td3s_gradients_equal_one_devices(count, monkeypatch):
     update = on_devices(count, split.env_axes, lambda s, r: split.update(KEY, s, r, None))
     several, their_metrics = update(*jax.device_get((state, rollout)))
     assert_same_gradients(*((x.policy.params, x.critics) for x in (state, one, several)))
-    assert jax.device_get(their_metrics) == pytest.approx(jax.device_get(metrics), rel=1e-4)
+    np.testing.assert_allclose(list(their_metrics.values()), list(metrics.values()), rtol=1e-4)
     np.testing.assert_allclose(several.replay.sums[0], one.replay.sums[0], rtol=1e-4)
 
 

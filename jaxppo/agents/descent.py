@@ -15,7 +15,8 @@ from jaxppo.types import Metrics
 
 def adam(config: AgentConfig, clip_critic_apart: bool = False) -> optax.GradientTransformation:
     limit = config.max_grad_norm
-    clip = optax.clip_by_global_norm(limit) if limit else optax.identity()
+    unlimited = not isinstance(limit, Array) and limit == 0  # a sweep may trace it
+    clip = optax.identity() if unlimited else optax.clip_by_global_norm(limit)
     if clip_critic_apart:
         clip = optax.partition(
             {"actor": clip, "critic": clip},

@@ -7,6 +7,7 @@ from jaxppo.envs.atari import config as atari
 from jaxppo.envs.car_racing.config import ENV_ID, RacingConfig
 from jaxppo.envs.config import Config
 from jaxppo.envs.general.config import FROM_PYTHON, GeneralConfig
+from jaxppo.errors import UsageError
 from jaxppo.types import Env
 
 GAMES: tuple[type[Config], ...] = (RacingConfig, atari.AtariConfig, GeneralConfig)
@@ -24,9 +25,13 @@ def resolve(given: dict[str, Any]) -> tuple[type[Config], dict[str, Any]]:
     env = given["env"]
     if isinstance(env, Env):
         sizes = {"num_envs": env.num_envs, "frame_stack": env.spec.stack}
+        for name in (name for name, size in sizes.items() if given.get(name, size) != size):
+            raise UsageError(f"the environment's {name} is {sizes[name]}, not {given[name]}")
         return GeneralConfig, {"env": FROM_PYTHON, "source": env, "backend": "jax"} | sizes
     if callable(env):
         return GeneralConfig, {"env": FROM_PYTHON, "source": env}
+    if not isinstance(env, str):
+        raise UsageError(f"give an id, or a function that makes an environment, not {env}")
     spelling = "" if given.get("env_kwargs") else env.strip().lower()
     if _RACING.fullmatch(spelling.replace("_", "").replace("car-", "car")):
         return RacingConfig, {"env": ENV_ID}

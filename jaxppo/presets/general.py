@@ -3,19 +3,11 @@
 from jaxppo.envs.general.config import GeneralConfig
 from jaxppo.presets.preset import Preset
 
-_ANY = {
-    "num_steps": 64,
-    "minibatch_size": 256,
-    "learning_rate": 1e-3,
-    "gamma": 0.99,
-    "gae_lambda": 0.95,
-    "vf_coef": 1.0,
-    "norm_reward": True,
-}
+_ANY = {"num_steps": 64, "minibatch_size": 256, "learning_rate": 1e-3, "norm_reward": True}
 _PICTURE = _ANY | {
     "update_epochs": 4,
-    "learning_rate": 5e-4,
-    "ent_coef": 0.01,
+    "gae_lambda": 0.85,
+    "vf_coef": 0.25,
     "hidden_sizes": (256,),
     "pixels": "centred",
     "pixel_range": 64.0,
@@ -28,9 +20,9 @@ PRESETS = {
         _ANY
         | {
             "update_epochs": 10,
-            "gamma": 0.995,
+            "gamma": 0.99,
+            "gae_lambda": 0.95,
             "hidden_sizes": (64, 64),
-            "layer_norm": False,
             "separate_critic": True,
             "clip_separately": True,
             "norm_obs": True,

@@ -47,7 +47,6 @@ _DEEP = {
     "n_step": 1,
     "exploration_noise": 1.0,
     "final_noise": 0.01,
-    "saturation_coef": 0.0,
     "buffer_size": 1_000_000,
     "beta_steps": 25_000,
     "total_steps": 1_000_000,

@@ -44,7 +44,7 @@ def pretrain(config: Config, data: Path | None, out: Path) -> None:
     vae = Vae.of(config, settings.agent)
     with Signals() as signals:
         params, done = _fit(fit_key, vae, pictures, signals)
-        encoder = {name: params["encoder"]["params"][name] for name in ("convs", "latent")}
+        encoder = _standardised(vae, params, pictures)
         checkpoint.write(out / ENCODER_FILE, encoder, fields.values(config) | {"step": done})
         files.write_atomically(out / PICTURE_FILE, _swaps(vae, params, pictures))
         print(f"wrote {out / PICTURE_FILE}\nwrote {out / ENCODER_FILE}, after {done:,} updates")
@@ -81,6 +81,17 @@ def _fit(key: Array, vae: Vae, pictures: Frames, signals: Signals) -> tuple[Any,
             if signals.pending:
                 break
     return held[0], done
+
+
+def _standardised(vae: Vae, params: Any, pictures: Frames) -> Any:
+    """The part that a policy uses. The reverse cycle shrinks the content, which would slow a policy
+    down, so the last layer is made to give it a mean of 0 and an overall spread of 1."""
+    sample = np.concatenate([x[:: -(-len(x) // 64)] for x in pictures.values()])
+    content = np.asarray(jax.jit(vae.encode)(params, sample)[0])
+    mean, spread = content.mean(0), max(content.var(0).mean() ** 0.5, 1e-6)
+    layers = params["encoder"]["params"]
+    kernel, bias = layers["latent"]["kernel"] / spread, (layers["latent"]["bias"] - mean) / spread
+    return {"convs": layers["convs"], "latent": {"kernel": kernel, "bias": bias}}
 
 
 def _swaps(vae: Vae, params: Any, pictures: Frames) -> bytes:

@@ -1,4 +1,4 @@
-"""The cycle-consistent VAE of LUSR (Xing et al., 2021, arXiv:2MID_GREY5714), as pure functions.
+"""The cycle-consistent VAE of LUSR (Xing et al., 2021, arXiv:2102.05714), as pure functions.
 
 It splits a frame into a code for its domain and a content that is the same in every domain.
 """

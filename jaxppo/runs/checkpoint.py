@@ -66,11 +66,15 @@ def write(path: Path, tree: Any, info: dict[str, Any]) -> None:
     files.write_atomically(path, body + _digest(body))
 
 
-def read(path: Path) -> Checkpoint:
+def whole_bytes(path: Path) -> bytes:
     data = path.read_bytes()
     if _digest(data[:-DIGEST_LENGTH]) != data[-DIGEST_LENGTH:]:
         raise DamagedError(f"{path} is damaged: its checksum does not match")
-    with np.load(io.BytesIO(data), allow_pickle=False) as archive:
+    return data
+
+
+def read(path: Path) -> Checkpoint:
+    with np.load(io.BytesIO(whole_bytes(path)), allow_pickle=False) as archive:
         info = json.loads(archive["info.json"])
         if info["format"] > FORMAT:
             raise UsageError(f"{path} has format {info['format']}, which needs a newer jaxppo")

@@ -10,7 +10,8 @@ import numpy as np
 from jaxppo import fields
 from jaxppo.errors import UsageError
 from jaxppo.runs import metrics
-from jaxppo.runs.settings import CHANGEABLE, Settings, read_file
+from jaxppo.runs.directory import RunDirectory
+from jaxppo.runs.settings import CHANGEABLE, Settings
 
 # The share of a run, at its end, whose returns stand for it when it was not evaluated.
 LAST_PART = 0.1
@@ -26,7 +27,7 @@ def groups(paths: Sequence[Path]) -> dict[str, list[Run]]:
     """Runs that differ only in their seeds, by a name that says what sets them apart."""
     found: dict[str, list[Run]] = {}
     for folder in dict.fromkeys(x.resolve() for path in paths for x in _folders(path.expanduser())):
-        run = _read(folder)
+        run = _read(RunDirectory(folder))
         recipe = {k: x for k, x in run.settings.flat().items() if k not in {*CHANGEABLE, "seed"}}
         found.setdefault(json.dumps(recipe), []).append(run)
     recipes = [json.loads(key) for key in found]
@@ -34,7 +35,7 @@ def groups(paths: Sequence[Path]) -> dict[str, list[Run]]:
 
 
 def _folders(path: Path) -> list[Path]:
-    if (path / "config.json").is_file():
+    if RunDirectory(path).config.is_file():
         return [path]
     inner = sorted(x.parent for x in path.glob("**/metrics.jsonl"))
     if not inner:
@@ -42,13 +43,10 @@ def _folders(path: Path) -> list[Path]:
     return inner
 
 
-def _read(folder: Path) -> Run:
-    settings, summary = (
-        Settings.from_flat(read_file(folder / "config.json")),
-        folder / "summary.json",
-    )
-    lines = [x for x in metrics.read(folder / "metrics.jsonl") if x["episode_return"] is not None]
-    return Run(settings, lines, json.loads(summary.read_bytes()) if summary.exists() else {})
+def _read(run: RunDirectory) -> Run:
+    lines = [x for x in metrics.read(run.metrics) if x["episode_return"] is not None]
+    summary = json.loads(run.summary.read_bytes()) if run.summary.exists() else {}
+    return Run(run.settings(), lines, summary)
 
 
 def _name(recipe: dict[str, Any], recipes: list[dict[str, Any]]) -> str:

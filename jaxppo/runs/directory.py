@@ -3,7 +3,7 @@
 import contextlib
 import fcntl
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -65,16 +65,20 @@ class RunDirectory:
         paths = self.checkpoints.glob(f"{kind}-{'[0-9]' * 12}.npz")
         return {int(path.stem[-12:]): path for path in sorted(paths)}
 
-    def newest(self, kind: str) -> Checkpoint | None:
-        """The newest whole checkpoint of a kind. Damaged ones are named and passed over."""
+    def newest(self, kind: str, check: Callable[[Checkpoint], Any] = bool) -> Checkpoint | None:
+        """The newest whole checkpoint of a kind. Damaged ones are named and passed over.
+
+        `check` may raise a `DamagedError` too.
+        """
         damaged = []
         for path in reversed(self.saved(kind).values()):
             try:
                 found = checkpoint.read(path)
+                check(found)
             except checkpoint.DamagedError as error:
                 damaged.append(str(error))
             except FileNotFoundError:  # a live run has just replaced it
-                return self.newest(kind)
+                return self.newest(kind, check)
             else:
                 for message in damaged:
                     log.warning("%s; using %s", message, path.name)

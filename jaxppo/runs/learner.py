@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxppo import agents
+from jaxppo import agents, fields
 from jaxppo.agents.inputs import Policy
 from jaxppo.errors import UsageError
 from jaxppo.networks.config import NetworkConfig
@@ -20,6 +20,8 @@ from jaxppo.runs.settings import Settings
 from jaxppo.types import Agent, Spec
 
 ENCODER_FILE = "encoder.npz"
+# Settings that change what weights mean, and not their shapes.
+MEANING = "pixel_range", "pixel_centre", "luma", "batch_norm", "action_map", "leaky_slope"
 PYTORCH_SUFFIXES = ".pt", ".pth"
 
 
@@ -54,8 +56,16 @@ def origin(settings: Settings, network: Any) -> Origin:
         earlier = RunDirectory(run.init_from)
         if (saved := earlier.newest("step")) is None:
             raise UsageError(f"--init-from {run.init_from}: there is no checkpoint there")
+        theirs, ours = earlier.settings().flat(), settings.flat()
+        for name in (
+            x for x in MEANING if theirs.get(x, ours.get(x)) != ours.get(x, theirs.get(x))
+        ):
+            raise UsageError(
+                f"the weights in {run.init_from} need {fields.flag(name)} {theirs[name]}, not "
+                f"{ours[name]}; add --config {earlier.config} to start from all its settings"
+            )
         policy = weights_from(saved, settings, network)
-        if policy.background is not None and earlier.settings().env.env != settings.env.env:
+        if policy.background is not None and theirs["env"] != ours["env"]:
             policy = policy._replace(background=np.zeros_like(policy.background))  # type: ignore[arg-type]
         return Origin(policy)
     if run.encoder_path:

@@ -1,5 +1,6 @@
 """The worker's side of evaluation: one whole game at a time, filmed if asked. No JAX here."""
 
+import os
 from pathlib import Path
 
 import cv2
@@ -17,6 +18,8 @@ CODECS = {".mp4": "vp09", ".webm": "VP90"}
 
 class Player:
     def __init__(self, config: Config, live: bool) -> None:
+        if not live:  # or pygame would look for a screen and speakers, and complain
+            os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy")
         self.env = config.gymnasium_env("human" if live else "rgb_array")
         self.game = config.game(self.env, training=False)
         self.game.on_frame = self._film  # type: ignore[method-assign]

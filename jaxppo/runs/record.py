@@ -13,6 +13,7 @@ import jax
 
 from jaxppo import cluster, loop, sharding
 from jaxppo.envs.config import VALIDATION_SEED
+from jaxppo.errors import RunError
 from jaxppo.loop import RunState
 from jaxppo.runs import checkpoint, evaluation, learner, metrics, rings, trackers
 from jaxppo.runs.directory import RunDirectory, log
@@ -24,6 +25,7 @@ from jaxppo.types import Agent, Env, Metrics
 
 class Record:
     state: RunState
+    failure: RunError | None = None  # it has diverged, and keeps its last good checkpoint
 
     def __init__(
         self,
@@ -35,10 +37,8 @@ class Record:
     ) -> None:
         self.settings, self.directory = settings, directory
         self.network, self.signals = network, signals
-        self.checkpoint, self.rings = (
-            directory.newest("step"),
-            rings.RingFiles(directory.checkpoints),
-        )
+        self.rings = rings.RingFiles(directory.checkpoints)
+        self.checkpoint = directory.newest("step", self.rings.require_whole)
         info = self.checkpoint.info if self.checkpoint else {}
         self.step = self.saved_step = info.get("step", 0)
         self.began = began - info.get("seconds", 0.0)
@@ -72,6 +72,7 @@ class Record:
         """By the first process, which alone knows the scores."""
         run = self.settings.run
         reached = self.step >= run.total_steps or self.best_score >= run.target_score
+        reached |= self.failure is not None
         return cluster.leads() and reached and self.unscored is None
 
     @contextlib.contextmanager
@@ -95,8 +96,7 @@ class Record:
             ring = rings.find(state)
             state = saved.restore(self._to_save(state))
             if ring is not None:
-                rows = self.rings.load(rings.find(rings.with_rows(state, ring.rows)), shards)  # type: ignore[arg-type]
-                state = rings.with_rows(state, rows)
+                state = rings.with_rows(state, self.rings.load(saved, ring.rows, shards))
             config = self.settings.agent
             left = 1 - state.iteration / self.settings.iterations if config.anneal_lr else 1
             print(
@@ -110,6 +110,11 @@ class Record:
     def add(self, state: RunState, latest: Metrics, seconds: float | None) -> None:
         """An iteration, and how long it took unless that was mostly compilation."""
         settings, run = self.settings, self.settings.run
+        try:
+            loop.require_finite(latest)
+        except RunError as error:
+            self.failure = RunError(f"{error}, in {self.directory.path}")
+            return
         self.state, self.step = state, latest["step"]
         if seconds is not None:
             self.timed_steps += settings.batch_size
@@ -145,14 +150,14 @@ class Record:
         self.unscored = None
 
     def save(self) -> None:
-        if self.step == self.saved_step:
+        if self.step == self.saved_step or self.failure:
             return
         info = {"step": self.step, "seconds": self.seconds(), "unscored": self.unscored}
         info |= {"timed_steps": self.timed_steps, "timed_seconds": self.timed_seconds}
         if cluster.leads():
             self.log.sync()
         if ring := rings.find(self.state):
-            self.rings.append(ring)
+            info["rows"] = self.rings.append(ring)
         self.directory.save("step", self._to_save(self.state), info)
         if ring:
             self.rings.drop_old(ring)

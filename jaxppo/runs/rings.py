@@ -1,5 +1,6 @@
 """A state's `Ring`, such as a replay, on disk: each row is written once, in a file of new rows."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,17 +37,25 @@ class RingFiles:
         paths = sorted(self.folder.glob(f"rows{('-' + '[0-9]' * 12) * 2}.npz"))
         return {(int(x.stem[-25:-13]), int(x.stem[-12:])): x for x in paths}
 
-    def load(self, ring: Ring, shards: sharding.Shards) -> Any:
-        """The rows of `ring`, which is used up, as they were when `ring.written` were saved."""
-        rows, self.saved = ring.rows, int(ring.written)
-        have = max(self.saved - _size(rows), 0)
+    def _covering(self, have: int, written: int) -> Iterator[tuple[int, int, Path]]:
         for (start, stop), path in self._files().items():
-            if start <= have < stop <= self.saved:
-                shapes = jax.eval_shape(partial(_take, count=stop - start), rows, 0)
-                part = checkpoint.read(path).restore(shapes)
-                rows, have = _put(rows, start, shards.copy(part, SHARED)), stop
-        if have < self.saved:
+            if start <= have < stop <= written:
+                yield start, stop, path
+                have = stop
+        if have < written:
             raise checkpoint.DamagedError(f"{self.folder} lacks the replay's rows from {have} on")
+
+    def require_whole(self, saved: checkpoint.Checkpoint) -> None:
+        """A state is only as whole as the rows that it counts on."""
+        for _, _, path in self._covering(*saved.info.get("rows", (0, 0))):
+            checkpoint.whole_bytes(path)
+
+    def load(self, saved: checkpoint.Checkpoint, rows: Any, shards: sharding.Shards) -> Any:
+        """`rows`, which are used up, as they were in a state."""
+        oldest, self.saved = saved.info["rows"]
+        for start, stop, path in self._covering(oldest, self.saved):
+            shapes = jax.eval_shape(partial(_take, count=stop - start), rows, 0)
+            rows = _put(rows, start, shards.copy(checkpoint.read(path).restore(shapes), SHARED))
         return rows
 
     def cut_back(self) -> None:
@@ -54,8 +63,8 @@ class RingFiles:
             if stop > self.saved and cluster.leads():
                 path.unlink()
 
-    def append(self, ring: Ring) -> None:
-        """Before the state that counts on these rows is saved."""
+    def append(self, ring: Ring) -> tuple[int, int]:
+        """Before a state is saved. Returns the span of rows that it counts on."""
         written, size = int(ring.written), _size(ring.rows)
         row_bytes = sum(x.nbytes for x in jax.tree.leaves(ring.rows)) // size
         count = min(max(FILE_BYTES // row_bytes, 1), size)
@@ -64,6 +73,7 @@ class RingFiles:
             part = sharding.gather(_take(ring.rows, start, count))
             part = jax.tree.map(lambda x, n=stop - start: x[:n], part)
             checkpoint.write(self.folder / f"rows-{start:012}-{stop:012}.npz", part, {})
+        return max(written - size, 0), written
 
     def drop_old(self, ring: Ring) -> None:
         """After it is. The state before it is kept too, and so are its rows."""

@@ -1,6 +1,5 @@
 """All the settings of a run, and their flat form: the flags and `config.json`."""
 
-import dataclasses
 import json
 import math
 import tomllib
@@ -90,9 +89,6 @@ class Settings:
 
     def flat(self) -> dict[str, Any]:
         return fields.values(self.run) | fields.values(self.env) | fields.values(self.agent)
-
-    def with_run(self, **changes: Any) -> "Settings":
-        return dataclasses.replace(self, run=dataclasses.replace(self.run, **changes))
 
     def to_json(self) -> str:
         # JSON has no infinity, and a missing target reads back as one.

@@ -47,9 +47,11 @@ class Trainer:
                 directory.summary.unlink(missing_ok=True)
         if unfinished := [x for x in records if not cluster.largest(x.finished())[0]]:
             self._learn(unfinished)
-        for x in records if cluster.leads() else ():
+        for x in (x for x in records if cluster.leads() and not x.failure):
             with self.signals.allowed():
                 report.finish(x.settings, x.directory, x.totals(), x.seconds, x.network)
+        for failure in filter(None, (record.failure for record in records)):
+            raise failure
 
     def _learn(self, records: list[Record]) -> None:
         settings = records[0].settings

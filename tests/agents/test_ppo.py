@@ -127,7 +127,7 @@ def test_batch_norm_is_frozen_from_acting_through_learning_and_then_refreshed():
         action, extras = jax.tree.map(lambda *rows: jnp.stack(rows), *acted)
         rollout = Rollout(obs, action, extras, 0.0 * yes, yes, ~yes, yes)
         state, metrics = agent.update(KEY, state, rollout, obs[0])
-        assert metrics["value_loss"] == pytest.approx(np.mean(extras.value**2) / 2, rel=1e-4)
+        assert metrics["value_loss"] == pytest.approx(float(np.mean(extras.value**2)) / 2, rel=1e-4)
     first = {"params": state.policy.params["params"]["convs"]["conv_0"]}
     features = nn.relu(nn.Conv(4, (3, 3), 2, "VALID").apply(first, obs[:, 0, 0, ..., None] / 255))
     measured = state.policy.params["batch_stats"]["convs"]["norm_0"]

@@ -151,6 +151,8 @@ def test_init_from_takes_the_weights_alone(finished_run, tmp_path, capsys):
     assert new["iteration"] == 1
     line = refusal(capsys, *args, "--hidden-sizes", 9, "--run-dir", tmp_path / "b")
     assert "(8,), not float32 (9,)" in line
+    line = refusal(capsys, *args, "--leaky-slope", 0.5, "--run-dir", tmp_path / "b")
+    assert "need --leaky-slope 0.0, not 0.5" in line
     assert not (tmp_path / "b").exists()
 
 

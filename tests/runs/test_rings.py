@@ -30,7 +30,7 @@ def test_a_resumed_replay_is_whole_and_only_new_rows_are_written(tmp_path, monke
         patch.setattr(Record, "add", add)
         assert "saved step 192" in refusal(capsys, *TD3, "--run-dir", stopped)
     # The state before the damaged one needs rows that the newer had overwritten.
-    (stopped / "checkpoints" / "step-000000000192.npz").write_bytes(b"")
+    next(stopped.glob("checkpoints/rows-*48.npz")).write_bytes(b"")
     call(*TD3, "--run-dir", stopped)
     assert_same_state(alone, stopped)
     losses = [[line["value_loss"] for line in log_of(path)] for path in (alone, stopped)]

@@ -66,8 +66,11 @@ class GeneralConfig(config.Config):
         if module:
             importlib.import_module(module)
         if name not in gymnasium.registry:
-            atari = (x.name + "-v5" for x in gymnasium.registry.values() if x.namespace == "ALE")
-            raise unknown("environment", name, [*gymnasium.registry, *atari])
+            atari = [x.name + "-v5" for x in gymnasium.registry.values() if x.namespace == "ALE"]
+            # Only Gymnasium's own ids take its arguments.
+            raise unknown(
+                "environment", name, [*gymnasium.registry, *atari * (not self.env_kwargs)]
+            )
         options = {"disable_env_checker": True} | self.env_kwargs
         return partial(gymnasium.make, gymnasium.registry[name], **options)
 

@@ -24,7 +24,7 @@ def test_a_users_frames_give_an_encoder_and_a_picture_that_learnt_their_colours(
     dark, light = (np.full((3, 64, 64, 3), level, np.uint8) for level in (30, 220))
     data = folders(tmp_path / "frames", dark=dark, **{"light $x$": light})
     (data / "dark" / "._0.npz").write_text("what macOS leaves in an archive")
-    flags = ["--data", data, "--out", tmp_path / "out", "--latent-size", 4]
+    flags = ["--data", data, "--out", tmp_path / "out", "--latent-size", 4, "--colour-jitter", 0]
     call(*flags, "--updates", 40, "--images-per-domain", 2, command=pretrain)
     last = [x for x in capsys.readouterr().out.splitlines() if x.startswith("step 40 of 40")][-1]
     assert float(last.split("grey levels")[1].split()[0]) < 30  # one grey for both would miss by 95
@@ -62,7 +62,7 @@ def test_the_simulator_draws_varied_frames_of_a_domain(monkeypatch):
 
 def test_the_loss_by_hand():
     vae, pictures = (
-        Vae.of(Config(), resolve.new_run(LATENT).agent),
+        Vae.of(Config(kl_coef=10.0, colour_jitter=0.0), resolve.new_run(LATENT).agent),
         np.zeros((2, 2, 3, 64, 64), "u1"),
     )
     shapes = jax.eval_shape(vae.init, jax.random.key(0), pictures[0])

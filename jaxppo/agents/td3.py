@@ -155,6 +155,7 @@ class _TD3:
             memory = replay.reprioritise(state.replay, choice, error, self.config.priority_alpha)
             return state._replace(replay=memory), sums + terms
 
+        state = self._refreshed(state, self._sample(sample_key, state, steps)[1], count > 0)
         state = state._replace(replay=state.replay._replace(steps=None))  # type: ignore[arg-type]
         sums = jnp.zeros(3)
         if self.axis_name is not None:
@@ -162,7 +163,6 @@ class _TD3:
             memory = state.replay._replace(highest=varying(state.replay.highest))
             state, sums = state._replace(replay=memory), varying(sums)
         state, sums = lax.fori_loop(0, count, one, (state, sums))
-        state = self._refreshed(state, self._sample(sample_key, state, steps)[1], count > 0)
 
         highest, every = state.replay.highest, self.config.policy_frequency
         highest = highest if self.axis_name is None else lax.pmax(highest, self.axis_name)
@@ -231,7 +231,7 @@ class _TD3:
         return x.sum() / self.config.minibatch_size
 
     def _refreshed(self, state: State, batch: Transitions, ready: Array) -> State:
-        """BatchNorm's statistics, which stay frozen until the end of the next update."""
+        """BatchNorm's statistics, which then stay frozen for this learning and the next rollout."""
         refresh = partial(norm.refreshed, axis_name=self.axis_name)
         old = Pair(state.policy.params, state.critics)
         if not any(norm.STATISTICS in variables for variables in old):

@@ -11,6 +11,8 @@ STATISTICS = "batch_stats"
 EPSILON = 1e-5
 # The weight of a new measurement, once there have been enough to average.
 MOMENTUM = 0.1
+# Of the mean variance. A channel that was dead when measured would wake with a gain of 300.
+LEAST_SHARE = 0.1
 
 
 class Norm(nn.Module):
@@ -41,7 +43,9 @@ class Norm(nn.Module):
             self.count.value += 1
             weight = jnp.maximum(1 / self.count.value, MOMENTUM)
             self.mean.value += weight * (x.mean((0, 1, 2)) - self.mean.value)
-            self.variance.value += weight * (x.var((0, 1, 2)) - self.variance.value)
+            variance = x.var((0, 1, 2))
+            variance = jnp.maximum(variance, LEAST_SHARE * variance.mean())
+            self.variance.value += weight * (variance - self.variance.value)
         gain, shift = self.affine()
         return gain * x + shift
 

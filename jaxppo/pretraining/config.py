@@ -15,10 +15,10 @@ class Config:
     anneal_lr: bool = setting(True, "lower the learning rate linearly to 0")
     images_per_domain: int = setting(10, "in each batch", low=1, high=4096)
     frames_per_domain: int = setting(4000, "that the simulator draws", low=1, high=10**6)
-    kl_coef: float = setting(10.0, "weight of the KL, over the number of pixel values", low=0)
-    cycle_coef: float = setting(1.0, "weight of the reverse cycle's loss", low=0)
+    kl_coef: float = setting(1.0, "weight of the KL, over the number of pixel values", low=0)
+    cycle_coef: float = setting(0.05, "weight of the reverse cycle's loss", low=0)
     colour_jitter: float = setting(
-        0.0, "how much each batch varies each domain's contrast and tint", low=0, high=1
+        0.3, "how much each batch varies each domain's contrast and tint", low=0, high=1
     )
     latent_size: int = setting(16, "numbers for a frame's content", low=1, high=4096)
     precision: str = inherited(NetworkConfig, "precision", "auto")

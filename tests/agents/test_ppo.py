@@ -132,4 +132,5 @@ def test_batch_norm_is_frozen_from_acting_through_learning_and_then_refreshed():
     features = nn.relu(nn.Conv(4, (3, 3), 2, "VALID").apply(first, obs[:, 0, 0, ..., None] / 255))
     measured = state.policy.params["batch_stats"]["convs"]["norm_0"]
     np.testing.assert_allclose(measured["mean"], features.mean((0, 1, 2)), atol=1e-5)
-    np.testing.assert_allclose(measured["variance"], features.var((0, 1, 2)), atol=1e-5)
+    variance = features.var((0, 1, 2))
+    np.testing.assert_allclose(measured["variance"], variance.clip(variance.mean() / 10), atol=1e-5)

@@ -81,7 +81,7 @@ def bright_side(spec):
     def step(state, action):
         key, side, done = state
         key, draw = jax.random.split(key)
-        reward = jnp.where(done, 0, -((action[:, 0] - side / 2) ** 2))
+        reward = jnp.where(done, 0, side * action[:, 0])
         side = jnp.where(done, jax.random.rademacher(draw, side.shape, float), side)
         return (key, side, ~done), TimeStep(
             frames(side), reward, ~done, done & False, reward, ~done
@@ -104,6 +104,6 @@ def test_the_deep_presets_learn_from_pictures(preset):
     }
     settings = resolve.new_run({"env": "CarRacing-v3", "preset": preset} | given)
     env, frames = bright_side(settings.env.spec)
-    agent, state = trained(env, settings.agent, 1600)
+    agent, state = trained(env, settings.agent, 3200)
     obs = jnp.concatenate([frames(jnp.array([-1, 1]))] * 4, axis=1)
-    np.testing.assert_allclose(agent.mode(state.policy, obs)[:, 0], [-0.5, 0.5], atol=0.25)
+    np.testing.assert_allclose(agent.mode(state.policy, obs)[:, 0], [-1, 1], atol=0.3)

@@ -14,7 +14,7 @@ from jaxppo.networks import fused
 from jaxppo.networks.config import Layer
 from jaxppo.networks.dense import kernel_and_bias
 from jaxppo.networks.norm import Norm, is_measuring
-from jaxppo.networks.patches import Pads, Patches, convolve, spread
+from jaxppo.networks.patches import Pads, Patches, Picture, convolve, spread
 from jaxppo.types import LUMA
 
 # For each layer: its geometry, its HWIO kernel, its bias, and the BatchNorm after it.
@@ -48,7 +48,7 @@ def conv(
     if isinstance(padding, str):
         padding = lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], strides, padding)
     x = x.astype(jnp.float32).transpose(3, 1, 2, 0)
-    patches = Patches(x.shape[:3], kernel.shape[:2], stride, padding, dtype)
+    patches = Patches(Picture.in_order(x.shape[:3]), kernel.shape[:2], stride, padding, dtype)
     y = convolve(patches, x.reshape(-1, x.shape[3]), patches.matrix(kernel))
     return y.reshape(len(y), *patches.grid, -1).transpose(3, 1, 2, 0)
 
@@ -63,7 +63,7 @@ def conv_transpose(y: jax.Array, kernel: jax.Array, stride: int, dtype: DTypeLik
         x = lax.conv_transpose(y, kernel, (stride, stride), "VALID", None, layout, True)
         return x.astype(jnp.float32)
     shape = kernel.shape[2], *((y.shape[i + 1] - 1) * stride + kernel.shape[i] for i in (0, 1))
-    patches = Patches(shape, kernel.shape[:2], stride, [(0, 0)] * 2, dtype)
+    patches = Patches(Picture.in_order(shape), kernel.shape[:2], stride, [(0, 0)] * 2, dtype)
     x = spread(patches, y.reshape(len(y), -1), patches.matrix(kernel))
     return lax.optimization_barrier(x).reshape(*shape, -1)
 
@@ -133,17 +133,18 @@ class ConvStack(nn.Module):
         return x.reshape(len(x), -1)
 
     def _fused(self, parts: Parts, pictures: jax.Array) -> jax.Array:
-        shape, stages, weights, before = pictures.shape[1:], [], [], None
+        picture, limit = Picture.in_order(pictures.shape[1:]), fused.CHUNK_VALUES / len(pictures)
+        stages, weights, before = [], [], None
         for layer, kernel, bias, norm in parts:
             kernel, groups = _for_each_pooled_position(kernel, layer), layer.pool**2
             stride = layer.stride * layer.pool
-            patches = Patches(shape, kernel.shape[:2], stride, layer.pads, self.dtype)
-            pair = patches.matrix(kernel), jnp.tile(bias, groups)[:, None]
+            patches = Patches(picture, kernel.shape[:2], stride, layer.pads, self.dtype, limit)
+            pair = patches.matrix(kernel), jnp.tile(bias[:, None], (len(patches.index), groups, 1))
             weights.append(_absorb(before, patches, *pair) if before else pair)
             stages.append(fused.Stage(patches, layer.channels, groups, layer.slope))
-            shape, before = (layer.channels, *patches.grid), norm
+            picture, before = patches.output(layer.channels), norm
         x = fused.stack(stages, self.centre, weights, pictures.reshape(len(pictures), -1))
-        return before(x.reshape(len(x), -1, 1, shape[0])).reshape(x.shape) if before else x
+        return before(x.reshape(len(x), -1, 1, before.channels)).reshape(x.shape) if before else x
 
 
 def _for_each_pooled_position(kernel: jax.Array, layer: Layer) -> jax.Array:
@@ -160,7 +161,6 @@ def _absorb(
     gain, shift = norm.affine()
     taps = matrix.reshape(-1, len(gain), matrix.shape[1])
     # Padding is not shifted, so at the edges the bias depends on the position.
-    inside = patches.inside.reshape(len(taps), len(gain), -1)[:, 0]
-    inside = inside[:, :1] if inside.all() else inside
+    inside = patches.index[:, :: len(gain), : None if patches.padded else 1] < patches.rows
     shifts = jnp.einsum("tio,i->ot", taps, shift) @ inside.astype(np.float32)
     return (taps * gain[:, None]).reshape(matrix.shape), bias + shifts

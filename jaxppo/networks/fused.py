@@ -1,30 +1,30 @@
-"""A whole stack of convolutions on a CPU, which keeps the layout of `patches` from end to end."""
+"""A whole stack of convolutions on a CPU, which keeps the layout of `patches` from end to end.
+
+Each layer goes through its positions in chunks whose patches stay in the cache. Its output is left
+in the order of those chunks, which the next layer's index undoes at no cost.
+"""
 
 import functools
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
 from jaxppo.networks.dense import product, to_bits, transposed
-from jaxppo.networks.patches import Patches, spread
+from jaxppo.networks.patches import Patches, spread, take_rows
 
-# For each stage, its kernel [size, groups * O] and its bias [groups * O, 1 or positions].
+# The values in one chunk of patches. With fewer, threads spend their time handing work over.
+CHUNK_VALUES = 2_000_000
+
+# For each stage, its kernel [size, groups * O] and its bias [chunks, groups * O, 1 or width].
 Weights = list[tuple[jax.Array, jax.Array]]
-# What a stage gives: rows, and for each value the group that it came from, if there are several.
+# What a stage gives, [chunks, O, width * B]; and the group of each value, if there are several.
 Output = tuple[jax.Array, jax.Array | None]
-
-# A batch is done in chunks of the largest size whose patches hold no more values than a budget.
-# Acting gets the smaller one because its working memory is allocated on every call, and above 32 MB
-# glibc maps fresh pages for it, which triples the time.
-CHUNK_SIZES = (256, 128, 64, 32)
-ACTING_BUDGET = 6_000_000
-TRAINING_BUDGET = 48_000_000
 
 
 class Stage(NamedTuple):
@@ -36,64 +36,83 @@ class Stage(NamedTuple):
     slope: float
 
 
-def _split(x: jax.Array, stages: Sequence[Stage], budget: int) -> jax.Array:
-    """From [B, n] to [chunks, B / chunks, n], padded with zeros, for patches within `budget`."""
-    values = sum(len(stage.patches.pixels) for stage in stages)
-    limit = next((size for size in CHUNK_SIZES if size * values <= budget), CHUNK_SIZES[-1])
-    chunks = math.ceil(len(x) / limit)
-    return jnp.pad(x, [(0, -len(x) % chunks), (0, 0)]).reshape(chunks, -1, x.shape[1])
-
-
 def _to_rows(pictures: jax.Array, centre: float, dtype: DTypeLike) -> jax.Array:
-    """From uint8 [..., B, pixels] to the bits of `pictures - centre`, [..., pixels, B]."""
-    *chunks, batch, pixels = pictures.shape
+    """From uint8 [B, pixels] to the bits of `pictures - centre`, [pixels, B]."""
+    batch, pixels = pictures.shape
     if pixels % 4:
         rows = transposed(pictures)
     else:
         # XLA transposes element by element, so move four pixels as one word and unpack them after.
-        words = lax.bitcast_convert_type(pictures.reshape(*chunks, batch, -1, 4), jnp.int32)
-        words = lax.optimization_barrier(words.swapaxes(-1, -2))
-        rows = (words[..., None, :] >> jnp.arange(0, 32, 8, dtype=jnp.int32)[:, None]) & 255
+        words = lax.bitcast_convert_type(pictures.reshape(batch, -1, 4), jnp.int32)
+        words = transposed(words)
+        rows = (words[:, None] >> jnp.arange(0, 32, 8, dtype=jnp.int32)[:, None]) & 255
     rows = to_bits(rows.astype(jnp.float32) - centre, dtype)
-    return lax.optimization_barrier(rows).reshape(*chunks, pixels, batch)
+    return lax.optimization_barrier(rows).reshape(pixels, batch)
 
 
-def _outputs(stages: Sequence[Stage], weights: Weights, x: jax.Array) -> list[Output]:
-    """What each stage gives for one chunk of rows."""
-    outputs: list[Output] = []
-    for (patches, _, groups, slope), (matrix, bias) in zip(stages, weights, strict=True):
-        y = product(transposed(matrix).astype(patches.dtype), patches.gather(x))
+def _chunks(patches: Patches) -> np.ndarray:
+    return patches.index.reshape(len(patches.index), -1)
+
+
+def _apply(stage: Stage, matrix: jax.Array, bias: jax.Array, source: jax.Array) -> Output:
+    patches, _, groups, slope = stage
+    matrix = transposed(matrix).astype(patches.dtype)
+
+    def chunk(inputs: tuple[jax.Array, jax.Array]) -> Output:
+        index, bias = inputs
+        y = product(matrix, patches.gather(source, index))
         rivals = jnp.split(y.reshape(*bias.shape, -1) + bias[..., None], groups)
         y, winner = functools.reduce(jnp.maximum, rivals), None
         if groups > 1:
             winner = jnp.zeros(y.shape, jnp.uint8)
             for i in range(1, groups):
                 winner = jnp.where(rivals[i] == y, i, winner)
-            winner = lax.optimization_barrier(winner).reshape(-1, x.shape[1])
-        y = to_bits(jnp.maximum(y, slope * y if slope else 0), patches.dtype)
-        x = lax.optimization_barrier(y).reshape(-1, x.shape[1])
-        outputs.append((x, winner))
-    return outputs
+        return to_bits(jnp.maximum(y, slope * y if slope else 0), patches.dtype), winner
+
+    outputs = lax.optimization_barrier(lax.map(chunk, (_chunks(patches), bias)))
+    return jax.tree.map(lambda x: x.reshape(len(x), stage.channels, -1), outputs)
 
 
 def _before_activation(stage: Stage, output: Output, grad: jax.Array) -> jax.Array:
-    """From the gradient of a stage's rows to that of its product, [groups * O, positions * B]."""
-    rows, winner = output
-    positive = rows.view(f"int{8 * rows.dtype.itemsize}") > 0
+    """From the gradient of a stage's rows to the bits of its products', chunk by chunk."""
+    y, winner = output
+    positive = y.reshape(grad.shape).view(f"int{8 * y.dtype.itemsize}") > 0
     grad = jnp.where(positive, grad, stage.slope * grad if stage.slope else 0)
-    if winner is not None:
-        grad = lax.optimization_barrier(to_bits(grad, stage.patches.dtype))
-        groups = jnp.arange(stage.groups, dtype=jnp.uint8)[:, None, None]
-        grad = jnp.where(winner == groups, grad, 0).view(stage.patches.dtype)
-    grad = lax.optimization_barrier(grad.astype(stage.patches.dtype))
-    return grad.reshape(stage.groups * stage.channels, -1)
+    grad = lax.optimization_barrier(to_bits(grad, stage.patches.dtype)).reshape(y.shape)
+    if winner is None:
+        return grad
+    groups = jnp.arange(stage.groups, dtype=jnp.uint8)[:, None, None]
+    grad = lax.optimization_barrier(jnp.where(winner[:, None] == groups, grad[:, None], 0))
+    return grad.reshape(len(y), -1, y.shape[2])
 
 
-def _features(last: Stage, rows: jax.Array) -> jax.Array:
-    """From rows [chunks, C * H * W, B] to float32 [chunks * B, H * W * C]."""
-    chunks, size, batch = rows.shape
-    features = rows.reshape(chunks, last.channels, -1, batch).swapaxes(1, 3).reshape(-1, size)
-    return features.view(last.patches.dtype).astype(jnp.float32)
+def _weights_grad(
+    patches: Patches, matrix: jax.Array, bias: jax.Array, source: jax.Array, grad: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    def chunk(total: jax.Array, inputs: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        index, grad = inputs[0], lax.optimization_barrier(inputs[1].view(patches.dtype))
+        total += product(patches.gather(source, index), grad, axis=1)
+        return total, grad.reshape(*bias.shape[1:], -1).sum(axis=2, dtype=jnp.float32)
+
+    return lax.scan(chunk, jnp.zeros_like(matrix), (_chunks(patches), grad))
+
+
+def _input_grad(patches: Patches, matrix: jax.Array, grad: jax.Array) -> jax.Array:
+    if len(grad) == 1:
+        return spread(patches, grad[0].view(patches.dtype), matrix)
+    batch = grad.shape[2] // patches.index.shape[2]
+    back, matrix, rows = patches.backwards(matrix)
+    source, matrix = back.source(grad.reshape(-1, batch)), transposed(matrix).astype(back.dtype)
+    blocks = lax.map(
+        lambda index: to_bits(product(matrix, back.gather(source, index)), back.dtype),
+        _chunks(back),
+    )
+    return _rearranged(blocks.reshape(-1, batch), rows).view(back.dtype).astype(jnp.float32)
+
+
+def _rearranged(x: jax.Array, rows: np.ndarray) -> jax.Array:
+    taken = take_rows(x, rows.clip(0))
+    return taken if rows.min() >= 0 else jnp.where(rows[:, None] >= 0, taken, 0)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -101,46 +120,41 @@ def stack(
     stages: Sequence[Stage], centre: float, weights: Weights, pictures: jax.Array
 ) -> jax.Array:
     """From uint8 [B, C * H * W] to float32 [B, H * W * C]."""
-
-    def chunk(x: jax.Array) -> jax.Array:
-        return _outputs(stages, weights, _to_rows(x, centre, stages[0].patches.dtype))[-1][0]
-
-    rows = lax.map(chunk, _split(pictures, stages, ACTING_BUDGET))
-    return _features(stages[-1], rows)[: len(pictures)]
+    return _forward(stages, centre, weights, pictures)[0]
 
 
 def _forward(
     stages: Sequence[Stage], centre: float, weights: Weights, pictures: jax.Array
-) -> tuple[jax.Array, tuple[Weights, list[Output]]]:
-    # Patches are not saved: from several chunks they would leave the cache, and with one chunk XLA
-    # sees that the backward pass builds the same ones, and keeps them.
-    x = _to_rows(_split(pictures, stages, TRAINING_BUDGET), centre, stages[0].patches.dtype)
-    outputs = lax.map(partial(_outputs, stages, weights), x)
-    return _features(stages[-1], outputs[-1][0])[: len(pictures)], (weights, [(x, None), *outputs])
+) -> tuple[jax.Array, tuple[Weights, list[tuple[jax.Array, Output]]]]:
+    x, saved = _to_rows(pictures, centre, stages[0].patches.dtype), []
+    for stage, (matrix, bias) in zip(stages, weights, strict=True):
+        source = stage.patches.source(x)
+        output = _apply(stage, matrix, bias, source)
+        x = output[0].reshape(-1, len(pictures))
+        saved.append((source, output))
+    rows = stages[-1].patches.output(stages[-1].channels).pixels.transpose(1, 2, 0)
+    features = lax.optimization_barrier(take_rows(x, rows.ravel())).T
+    return features.view(stages[-1].patches.dtype).astype(jnp.float32), (weights, saved)
 
 
 def _backward(
-    stages: Sequence[Stage], centre: float, saved: tuple[Weights, list[Output]], grad: jax.Array
+    stages: Sequence[Stage],
+    centre: float,
+    saved: tuple[Weights, list[tuple[jax.Array, Output]]],
+    grad: jax.Array,
 ) -> tuple[Weights, None]:
-    weights, outputs = saved
-    grad = _split(grad, stages, TRAINING_BUDGET)
-    batch = grad.shape[1]
-    matrices = [matrix.astype(stages[0].patches.dtype) for matrix, _ in weights]
-
-    def chunk(total: Weights, inputs: tuple[jax.Array, list[Output]]) -> tuple[Weights, None]:
-        grad, xs = inputs
-        grad = transposed(grad).reshape(-1, stages[-1].channels, batch)
-        grad = grad.swapaxes(0, 1).reshape(-1, batch)
-        grads: Weights = []
-        for i, stage in reversed(list(enumerate(stages))):
-            grad = _before_activation(stage, xs[i + 1], grad)
-            bias_grad = grad.reshape(*weights[i][1].shape, -1).sum(axis=2, dtype=jnp.float32)
-            grads.insert(0, (product(stage.patches.gather(xs[i][0]), grad, axis=1), bias_grad))
-            if i > 0:
-                grad = spread(stage.patches, grad, matrices[i])
-        return jax.tree.map(jnp.add, total, grads), None
-
-    return lax.scan(chunk, jax.tree.map(jnp.zeros_like, weights), (grad, outputs))[0], None
+    last = stages[-1].patches.output(stages[-1].channels)
+    features = np.arange(grad.shape[1]).reshape(*last.pixels.shape[1:], -1).transpose(2, 0, 1)
+    grad = _rearranged(transposed(grad), last.where_in(features))
+    grads: Weights = []
+    for i, (stage, weights, (source, output)) in reversed(
+        list(enumerate(zip(stages, *saved, strict=True)))
+    ):
+        grad = _before_activation(stage, output, grad)
+        grads.insert(0, _weights_grad(stage.patches, *weights, source, grad))
+        if i > 0:
+            grad = _input_grad(stage.patches, weights[0], grad)
+    return grads, None
 
 
 stack.defvjp(_forward, _backward)

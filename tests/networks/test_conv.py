@@ -6,6 +6,7 @@ import pytest
 from jax import lax
 
 from jaxppo.networks import conv as conv_module
+from jaxppo.networks import fused
 from jaxppo.networks.config import Layer
 from jaxppo.networks.conv import ConvStack, conv, conv_transpose
 
@@ -149,6 +150,8 @@ def test_the_fused_stack_equals_native_layers_with_every_option(seed, monkeypatc
         for slope in rng.choice([0, 0.2, 1], 2).tolist()
     ]
     layers.append(Layer(3, 5, 2, padding=2, norm=("none", "frozen")[seed % 2]))
+    # Small chunks, of which the last has spare places.
+    monkeypatch.setattr(fused, "CHUNK_VALUES", (700, 3000, 1e9)[seed % 3])
     stack = ConvStack(layers, centre=100, scale=1 / 50, luma=seed % 3 == 0)
     pictures = rng.integers(0, 256, (5, 6, 31, 33), np.uint8)
     shapes = jax.eval_shape(stack.init, jax.random.key(0), pictures)

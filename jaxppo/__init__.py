@@ -10,6 +10,7 @@ import gymnasium
 
 _HOMES = {
     "envs": ("jaxppo.envs", None),
+    "hardware": ("jaxppo.hardware", None),
     "ppo": ("jaxppo.agents.ppo", None),
     "td3": ("jaxppo.agents.td3", None),
     "run": ("jaxppo.launch", "run"),

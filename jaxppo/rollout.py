@@ -89,7 +89,7 @@ def all_finite(tree: Any) -> Array:
     return jnp.array([jnp.isfinite(x).all() for x in floats], bool).all()
 
 
-def assemble(rows: Row, actors: Actors, axis_name: str | None) -> tuple[Rollout, Array, Metrics]:
+def assemble(rows: Row, actors: Actors, axis_name: str | None = None) -> tuple[Rollout, Array, Metrics]:
     """The rollout, the observation that follows it, and the episodes that ended in it.
 
     An action's outcome arrives with the next row, so the last one's comes from `actors`.
@@ -156,7 +156,7 @@ def host_driver(agent: Agent, env: Env, shards: Shards) -> Driver:
 
     def drive(key: Array, policy: Any, actors: Actors) -> tuple[Actors, Row]:
         nonlocal buffer
-        state, carry, timestep = actors
+        (state, carry, timestep), policy = actors, agent.ready(policy)
         if buffer is None:
             row = jax.eval_shape(partial(body, agent), key, policy, carry, shards.join(timestep, 0))
             blank = jax.tree.map(lambda x: np.zeros((agent.num_steps, *x.shape), x.dtype), row[1])

@@ -130,3 +130,5 @@ class Agent(NamedTuple):
     num_steps: int  # the length of the rollouts that `update` wants
     axis_name: str | None = None  # over which `update` sums, inside `shard_map`
     env_axes: Any = SHARED
+    # policy -> one that acts the same, and sooner. A host rollout calls it once.
+    ready: Callable[[Any], Any] = lambda policy: policy

@@ -17,7 +17,7 @@ from jaxppo.agents.inputs import Inputs, Policy, flatten
 from jaxppo.agents.ppo_config import Config
 from jaxppo.moments import Moments
 from jaxppo.networks import norm
-from jaxppo.networks.models import ActorCritic
+from jaxppo.networks.models import ActorCritic, rounded
 from jaxppo.returns import RewardScale, gae, scale_rewards
 from jaxppo.types import SHARED, Agent, Metrics, Rollout, Spec
 
@@ -87,7 +87,8 @@ def make(
     )
     axes = State(*[SHARED] * 4, RewardScale(0, SHARED)) if config.norm_reward else SHARED  # type: ignore[arg-type,call-arg]
     init, act, mode, update = map(jax.jit, (ppo.init, ppo.act, ppo.mode, ppo.update))
-    return Agent(init, act, mode, update, config.num_steps, axis_name, axes)
+    agent = Agent(init, act, mode, update, config.num_steps, axis_name, axes)
+    return agent if network else agent._replace(ready=jax.jit(ppo.ready))
 
 
 def default_network(spec: Spec, config: Config) -> ActorCritic:
@@ -128,6 +129,9 @@ class _PPO:
         action = distribution.sample(key)
         latent = None if policy.encoder is None else obs
         return action, Extras(distribution.log_prob(action), value, latent)
+
+    def ready(self, policy: Policy) -> Policy:
+        return policy._replace(params=rounded(self.config, policy.params))
 
     def mode(self, policy: Policy, obs: Array) -> Array:
         return self._apply(policy.params, self.inputs.prepare(policy, obs))[0].centre()

@@ -19,7 +19,7 @@ from jaxppo.networks.dense import product, to_bits, transposed
 from jaxppo.networks.patches import Patches, spread, take_rows
 
 # The values in one chunk of patches. With fewer, threads spend their time handing work over.
-CHUNK_VALUES = 2_000_000
+CHUNK_VALUES = 6_000_000
 
 # For each stage, its kernel [size, groups * O] and its bias [chunks, groups * O, 1 or width].
 Weights = list[tuple[jax.Array, jax.Array]]
@@ -133,7 +133,7 @@ def _forward(
         x = output[0].reshape(-1, len(pictures))
         saved.append((source, output))
     rows = stages[-1].patches.output(stages[-1].channels).pixels.transpose(1, 2, 0)
-    features = lax.optimization_barrier(take_rows(x, rows.ravel())).T
+    features = transposed(lax.optimization_barrier(take_rows(x, rows.ravel())))
     return features.view(stages[-1].patches.dtype).astype(jnp.float32), (weights, saved)
 
 

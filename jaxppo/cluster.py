@@ -30,7 +30,7 @@ class Place(NamedTuple):
 
     coordinator: str = ""
     processes: int = 1
-    index: int = 0
+    rank: int = 0
     gpus: list[int] | None = None  # those of its node that it may use; None is all
 
     @classmethod
@@ -80,9 +80,9 @@ def joined(place: Place) -> Iterator[None]:
         heartbeat_timeout_seconds=SILENCE_SECONDS,
         shutdown_timeout_seconds=EVALUATION_SECONDS,
     )
-    lost = f"process {place.index} lost contact with another; continue all of them with --resume"
+    lost = f"process {place.rank} lost contact with another; continue all of them with --resume"
     with _last_words(
-        f"error: process {place.index} was killed, or lost contact; continue with --resume"
+        f"error: process {place.rank} was killed, or lost contact; continue with --resume"
     ):
         try:
             yield

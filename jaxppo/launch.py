@@ -71,7 +71,7 @@ def plan(given: dict[str, Any], path: Path | None, resume: bool, seeds: int) -> 
     def folder(parent: Path, i: int) -> RunDirectory:
         return RunDirectory(parent / f"seed-{given.get('seed', 0) + i}" if seeds > 1 else parent)
 
-    first = settle(given, path and folder(path, 0))
+    first = settle(given, folder(path, 0) if path else None)
     if path is None:
         name = f"{first.env.env}-{first.run.preset}-seed{first.run.seed}"
         path = Path("runs", re.sub(r"[^\w.-]", "-", name) + time.strftime("-%m%d-%H%M%S"))
@@ -115,7 +115,7 @@ def launch(
             print(f"note: {advice}", flush=True)
         if not cluster.leads():
             print(
-                f"process {place.index} of {place.processes}; process 0 writes the run", flush=True
+                f"process {place.rank} of {place.processes}; process 0 writes the run", flush=True
             )
             cleanup.enter_context(contextlib.redirect_stdout(None))
         shards = Shards(AXIS, devices) if count > 1 else Shards()

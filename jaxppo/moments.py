@@ -12,7 +12,7 @@ LIMIT = 10.0
 
 
 class Moments(NamedTuple):
-    count: Array
+    samples: Array
     mean: Array
     variance: Array
 
@@ -29,10 +29,10 @@ class Moments(NamedTuple):
             return total(jnp.where(weight, y, 0).sum(0), axis_name) / jnp.maximum(count, 1)
 
         mean = average(x)
-        share, shift = count / jnp.maximum(self.count + count, 1), mean - self.mean
+        share, shift = count / jnp.maximum(self.samples + count, 1), mean - self.mean
         variance = (1 - share) * (self.variance + share * shift**2)
         variance += share * average((x - mean) ** 2)
-        return Moments(self.count + count, self.mean + share * shift, variance)
+        return Moments(self.samples + count, self.mean + share * shift, variance)
 
     def scale(self, x: Array) -> Array:
         return jnp.clip(x * lax.rsqrt(self.variance + 1e-8), -LIMIT, LIMIT)

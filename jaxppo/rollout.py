@@ -89,7 +89,9 @@ def all_finite(tree: Any) -> Array:
     return jnp.array([jnp.isfinite(x).all() for x in floats], bool).all()
 
 
-def assemble(rows: Row, actors: Actors, axis_name: str | None = None) -> tuple[Rollout, Array, Metrics]:
+def assemble(
+    rows: Row, actors: Actors, axis_name: str | None = None
+) -> tuple[Rollout, Array, Metrics]:
     """The rollout, the observation that follows it, and the episodes that ended in it.
 
     An action's outcome arrives with the next row, so the last one's comes from `actors`.

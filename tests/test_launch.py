@@ -97,7 +97,11 @@ def test_a_jax_environment_gives_a_run(tmp_path, capsys):
 def test_cartpole_is_solved_and_its_normalisers_travel_with_the_run(tmp_path):
     assert jaxppo.run("CartPole-v1", tmp_path, total_steps=60_000)["evaluation"]["mean"] >= 475
     saved = latest(tmp_path).arrays
-    assert saved["agent/policy/moments/count"] == saved["agent/reward_scale/moments/count"] > 50_000
+    assert (
+        saved["agent/policy/moments/samples"]
+        == saved["agent/reward_scale/moments/samples"]
+        > 50_000
+    )
 
 
 def test_loading_a_policy_imports_no_module_that_its_settings_name(tmp_path):

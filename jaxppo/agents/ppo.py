@@ -86,7 +86,7 @@ def make(
         axis_name,
     )
     axes = State(*[SHARED] * 4, RewardScale(0, SHARED)) if config.norm_reward else SHARED  # type: ignore[arg-type,call-arg]
-    init, act, mode, update = map(jax.jit, (ppo.init, ppo.act, ppo.mode, ppo.update))
+    init, act, mode, update = [jax.jit(x) for x in (ppo.init, ppo.act, ppo.mode, ppo.update)]
     agent = Agent(init, act, mode, update, config.num_steps, axis_name, axes)
     return agent if network else agent._replace(ready=jax.jit(ppo.ready))
 
@@ -171,7 +171,7 @@ class _PPO:
     def _apply(self, params: Any, obs: Array) -> tuple[distributions.Distribution, Array]:
         head, value = self.network.apply(params, obs)
         family = distributions.BY_NAME[self.config.distribution_for(self.spec)]
-        return family.from_head(head), value  # type: ignore[arg-type, return-value]
+        return family.from_head(head), value  # type: ignore[return-value]
 
     def _estimates(self, policy: Policy, rollout: Rollout, last_obs: Array) -> tuple[Array, Array]:
         """The advantages, and the value's targets."""
@@ -207,7 +207,7 @@ class _PPO:
         def descend(carry: Any, minibatch: Minibatch) -> tuple[Any, Metrics]:
             rows = jax.tree.map(lambda x: x.at[minibatch.rows].get(mode="promise_in_bounds"), batch)
             loss = partial(self._loss, rows, minibatch, state.kl_coef)
-            params, opt_state, metrics = self.descent.step(loss, *carry, progress)
+            params, opt_state, metrics = self.descent.step(loss, carry[0], carry[1], progress)
             return (params, opt_state), metrics
 
         def epoch(held: tuple[Any, Metrics, Array]) -> tuple[Any, Metrics, Array]:

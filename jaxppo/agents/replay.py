@@ -60,7 +60,8 @@ def init(spec: Spec, rows: int) -> Replay:
 
     frame, action = zeros(spec.dtype, spec.frame_size), zeros("float32", spec.action_size)
     steps = Step(frame, action, zeros("float32"), zeros("bool"), zeros("bool"))
-    sums, nodes = [], rows
+    sums: list[Array] = []
+    nodes = rows
     while not sums or nodes > 1:
         nodes = -(-nodes // FAN)
         sums.append(jnp.zeros((spec.num_envs, nodes, FAN)))
@@ -136,13 +137,13 @@ def read(replay: Replay, choice: Choice, spec: Spec, n_step: int, gamma: float) 
         return frames.reshape(-1, *spec.observation_shape)
 
     start = taken = jnp.zeros_like(choice.row)
-    reward, discount, going = 0.0, 1.0, True
+    reward, discount, going = 0.0 * start, 1.0 + start, start == 0
     for i in range(n_step):
         going &= ~at(steps.first, i + 1)
         reward += jnp.where(going, discount * at(steps.reward, i), 0)
         discount *= jnp.where(going, gamma * ~at(steps.terminated, i), 1)
         taken += going
-    return Transitions(stacked(start), at(steps.action, 0), reward, discount, stacked(taken))  # type: ignore[arg-type]
+    return Transitions(stacked(start), at(steps.action, 0), reward, discount, stacked(taken))
 
 
 def reprioritise(replay: Replay, choice: Choice, error: Array, alpha: float) -> Replay:

@@ -64,7 +64,7 @@ def make(
     inputs = Inputs(spec, config, encoder, axis_name)
     descent = Descent(config, optimizer or adam(config), optimizer is None, axis_name)
     td3 = _TD3(spec, config, *network, inputs, descent, axis_name)
-    init, act, mode, update = map(jax.jit, (td3.init, td3.act, td3.mode, td3.update))
+    init, act, mode, update = [jax.jit(x) for x in (td3.init, td3.act, td3.mode, td3.update)]
     axes = State(*[SHARED] * 5, replay.ENV_AXES)  # type: ignore[arg-type,call-arg]
     return Agent(init, act, mode, update, config.num_steps, axis_name, axes)
 
@@ -73,8 +73,8 @@ def make(
 class _TD3:
     spec: Spec
     config: Config
-    actor: nn.Module
-    critics: nn.Module
+    actor: Any
+    critics: Any
     inputs: Inputs
     descent: Descent
     axis_name: str | None
@@ -103,6 +103,7 @@ class _TD3:
         )
 
     def act(self, key: Array, policy: Policy, obs: Array) -> tuple[Array, None]:
+        assert policy.noise is not None
         centre = self.mode(policy, obs)
         draw = jax.random.normal(key, centre.shape)
         noisy = jnp.clip(centre + policy.noise * draw, -1, 1)
@@ -140,7 +141,7 @@ class _TD3:
         return state._replace(policy=policy), metrics | self.descent.metrics(progress)
 
     def _learn(
-        self, key: Array, state: State, count: Array, beta: Array, progress: float
+        self, key: Array, state: State, count: Array, beta: Any, progress: float
     ) -> tuple[State, Metrics]:
         # The frames stay out of the loop's carry, where XLA might copy them.
         steps, start = state.replay.steps, state.updates
@@ -157,12 +158,7 @@ class _TD3:
 
         state = self._refreshed(state, self._sample(sample_key, state, steps)[1], count > 0)
         state = state._replace(replay=state.replay._replace(steps=None))  # type: ignore[arg-type]
-        sums = jnp.zeros(3)
-        if self.axis_name is not None:
-            varying = partial(lax.pcast, axis_name=self.axis_name, to="varying")
-            memory = state.replay._replace(highest=varying(state.replay.highest))
-            state, sums = state._replace(replay=memory), varying(sums)
-        state, sums = lax.fori_loop(0, count, one, (state, sums))
+        state, sums = lax.fori_loop(0, count, one, (state, jnp.zeros(3)))
 
         highest, every = state.replay.highest, self.config.policy_frequency
         highest = highest if self.axis_name is None else lax.pmax(highest, self.axis_name)
@@ -216,13 +212,13 @@ class _TD3:
         self, batch: Transitions, target: Array, weight: Array, critics: Any
     ) -> tuple[Array, tuple[Array, Array, Array]]:
         """The sum over critics of the mean of w (Q_i(s, a) - y)^2."""
-        values: Any = self.critics.apply(critics, batch.obs, batch.action)
+        values = self.critics.apply(critics, batch.obs, batch.action)
         loss = self._mean(weight * jnp.sum((values - target) ** 2, axis=0))
         return loss, (jnp.abs(values - target).mean(0), loss, self._mean(values[0]))
 
     def _actor_loss(self, critics: Any, obs: Array, actor: Any) -> tuple[Array, Array]:
         """-Q_1(s, actor(s)). A tanh that saturates stops learning, which the penalty prevents."""
-        raw: Any = self.actor.apply(actor, obs)
+        raw = self.actor.apply(actor, obs)
         loss = -self._mean(self.critics.apply(critics, obs, jnp.tanh(raw))[0])
         return loss + self.config.saturation_coef * self._mean(jnp.mean(raw**2, axis=1)), loss
 

@@ -89,7 +89,7 @@ class NetworkConfig:
     def conv_layers(self) -> tuple[Layer, ...]:
         sizes = zip(self.conv_channels, self.conv_kernels, self.conv_strides, strict=True)
         rest = self.conv_padding, self.conv_pool, self.leaky_slope, self.batch_norm
-        layers = [Layer(*size, *rest) for size in sizes]
+        layers = [Layer(channels, kernel, stride, *rest) for channels, kernel, stride in sizes]
         slope = self.leaky_slope if self.last_conv_relu else 1.0
         return (*layers[:-1], *(last._replace(slope=slope, norm="none") for last in layers[-1:]))
 

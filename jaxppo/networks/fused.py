@@ -50,8 +50,8 @@ def _to_rows(pictures: jax.Array, centre: float, dtype: DTypeLike) -> jax.Array:
     return lax.optimization_barrier(rows).reshape(pixels, batch)
 
 
-def _chunks(patches: Patches) -> np.ndarray:
-    return patches.index.reshape(len(patches.index), -1)
+def _chunks(patches: Patches) -> jax.Array:
+    return jnp.asarray(patches.index.reshape(len(patches.index), -1))
 
 
 def _apply(stage: Stage, matrix: jax.Array, bias: jax.Array, source: jax.Array) -> Output:
@@ -102,7 +102,7 @@ def _input_grad(patches: Patches, matrix: jax.Array, grad: jax.Array) -> jax.Arr
         return spread(patches, grad[0].view(patches.dtype), matrix)
     batch = grad.shape[2] // patches.index.shape[2]
     back, matrix, rows = patches.backwards(matrix)
-    source, matrix = back.source(grad.reshape(-1, batch)), transposed(matrix).astype(back.dtype)
+    source, matrix = grad.reshape(-1, batch), transposed(matrix).astype(back.dtype)
     blocks = lax.map(
         lambda index: to_bits(product(matrix, back.gather(source, index)), back.dtype),
         _chunks(back),
@@ -128,10 +128,9 @@ def _forward(
 ) -> tuple[jax.Array, tuple[Weights, list[tuple[jax.Array, Output]]]]:
     x, saved = _to_rows(pictures, centre, stages[0].patches.dtype), []
     for stage, (matrix, bias) in zip(stages, weights, strict=True):
-        source = stage.patches.source(x)
-        output = _apply(stage, matrix, bias, source)
+        output = _apply(stage, matrix, bias, x)
+        saved.append((x, output))
         x = output[0].reshape(-1, len(pictures))
-        saved.append((source, output))
     rows = stages[-1].patches.output(stages[-1].channels).pixels.transpose(1, 2, 0)
     features = transposed(lax.optimization_barrier(take_rows(x, rows.ravel())))
     return features.view(stages[-1].patches.dtype).astype(jnp.float32), (weights, saved)

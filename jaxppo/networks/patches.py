@@ -14,7 +14,7 @@ the new axes and fetch its elements one by one.
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -61,10 +61,10 @@ class Patches:
     ) -> None:
         self.picture, self.stride, self.dtype, self.limit = picture, stride, dtype, limit
         self.rows = picture.rows
-        # Padding reads an extra row of zeros. Negative padding crops.
+        # Padding has the index of the row after the last. Negative padding crops.
         pixels = np.pad(picture.pixels, np.maximum([(0, 0), *pads], 0), constant_values=self.rows)
         pixels = pixels[:, *(slice(max(-a, 0), min(b, 0) or None) for a, b in pads)]
-        windows = sliding_window_view(pixels, extent, (1, 2))  # type: ignore[call-overload]
+        windows = sliding_window_view(pixels, extent, (1, 2))
         windows = windows[:, ::stride, ::stride].transpose(3, 4, 0, 1, 2)
         # On a picture smaller than the kernel, most taps only ever meet the padding.
         used = np.nonzero((windows < self.rows).any(axis=(2, 3, 4)))
@@ -93,14 +93,14 @@ class Patches:
         pixels, rows = Picture.in_order((len(self.index), channels, self.index.shape[2]))
         return Picture(pixels.swapaxes(0, 1)[:, ~self.spare].reshape(-1, *self.grid), rows)
 
-    def source(self, x: jax.Array) -> jax.Array:
-        """Rows [rows, B], ready for `gather`."""
-        return lax.optimization_barrier(jnp.pad(x, [(0, 1), (0, 0)]) if self.padded else x)
-
-    def gather(self, source: jax.Array, index: ArrayLike) -> jax.Array:
-        """The patches [size, width * B] of one chunk, by its flat index."""
-        patches = take_rows(source, index).view(self.dtype)
-        return lax.optimization_barrier(patches).reshape(self.size, -1)
+    def gather(self, x: jax.Array, index: Any) -> jax.Array:
+        """From rows [rows, B] to the patches [size, width * B] of one chunk, by its flat index."""
+        if self.padded:
+            inside = index < self.rows
+            patches = jnp.where(inside[:, None], take_rows(x, index * inside), 0)
+        else:
+            patches = take_rows(x, index)
+        return lax.optimization_barrier(patches.view(self.dtype)).reshape(self.size, -1)
 
     def scatter(self, patches: jax.Array) -> jax.Array:
         """The transpose of gathering a sole chunk: each pixel sums its copies, by reading them."""
@@ -145,7 +145,9 @@ def take_rows(x: jax.Array, index: ArrayLike) -> jax.Array:
 
 
 def _patches_of(patches: Patches, x: jax.Array) -> jax.Array:
-    return patches.gather(patches.source(to_bits(x, patches.dtype)), patches.index.ravel())
+    return patches.gather(
+        lax.optimization_barrier(to_bits(x, patches.dtype)), patches.index.ravel()
+    )
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))

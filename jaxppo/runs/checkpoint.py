@@ -42,7 +42,11 @@ class Checkpoint(NamedTuple):
                 raise UsageError(
                     f"{self.path}: {name} is {array.dtype} {array.shape}, not {dtype} {shape}"
                 )
-            return jax.random.wrap_key_data(array) if sharding.is_key(wanted) else array
+            return (
+                jax.random.wrap_key_data(jax.device_put(array))
+                if sharding.is_key(wanted)
+                else array
+            )
 
         unused = {name for name in self.arrays if name.startswith(prefix)}
         restored = jax.tree.map_with_path(saved, template)

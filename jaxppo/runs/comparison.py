@@ -64,6 +64,7 @@ def half_interval(values: Sequence[float]) -> float:
 
 
 def table(grouped: dict[str, list[Run]]) -> str:
+    rows: list[tuple[str, ...]]
     rows = [("runs", "seeds", "steps", "seconds", "mean", "95% interval", "of")]
     rows += [(name, *_cells(runs)) for name, runs in grouped.items()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

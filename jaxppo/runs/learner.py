@@ -113,4 +113,4 @@ def _from_pytorch(
     shapes = {name: leaf.shape for name, (_, leaf) in zip(names, leaves, strict=True)}
     arrays = {name: np.zeros(shapes.pop(name), "f4") for name in ("noise",) if name in shapes}
     arrays |= pytorch.read(paths, layout, shapes, features)
-    return tree.unflatten([arrays[name] for name in names])
+    return jax.tree.unflatten(tree, [arrays[name] for name in names])

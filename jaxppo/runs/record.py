@@ -90,9 +90,9 @@ class Record:
         """Set `state`: to the checkpoint's, or to a fresh one with the weights of `policy`."""
         saved, self.on_device = self.checkpoint, env.on_device
         if saved is not None and self.step == 0:  # converted, and so weights alone
-            saved, policy = None, learner.weights_from(saved, self.settings, self.network)
+            policy = learner.weights_from(saved, self.settings, self.network)
         state = loop.begin(jax.random.key(self.settings.run.seed), agent, env, shards, policy)
-        if saved is not None:
+        if saved is not None and self.step:
             ring = rings.find(state)
             state = saved.restore(self._to_save(state))
             if ring is not None:

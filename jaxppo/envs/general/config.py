@@ -1,5 +1,6 @@
 """How an agent sees and acts in an environment of which only the spaces are known."""
 
+import contextlib
 import dataclasses
 import importlib
 from collections.abc import Callable, Sequence
@@ -49,7 +50,7 @@ class GeneralConfig(config.Config):
         if isinstance(self.source, Env):
             return described.of_spec(self.source.spec)
         try:
-            with self._factory() as env:
+            with contextlib.closing(self._factory()) as env:
                 return described.of_gymnasium(env, self.env)
         except JaxppoError:
             raise

@@ -22,7 +22,7 @@ def of_gymnasium(env: gymnasium.Env, name: str) -> Description:
                 f"{name} has a {type(space).__name__} {role} space; only Box and Discrete are "
                 "supported"
             )
-    if isinstance(acted, spaces.Box) and not (acted.is_bounded() and acted.dtype.kind == "f"):  # type: ignore[union-attr]
+    if isinstance(acted, spaces.Box) and not (acted.is_bounded() and acted.dtype.kind == "f"):
         raise UsageError(f"{name}'s actions must be bounded real numbers, unlike {acted}")
     return {
         "observation": _discrete(seen) if isinstance(seen, spaces.Discrete) else _observed(seen),

@@ -9,8 +9,9 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -80,38 +81,38 @@ def joined(place: Place) -> Iterator[None]:
         heartbeat_timeout_seconds=SILENCE_SECONDS,
         shutdown_timeout_seconds=EVALUATION_SECONDS,
     )
-    lost = f"process {place.rank} lost contact with another; continue all of them with --resume"
-    with _last_words(
-        f"error: process {place.rank} was killed, or lost contact; continue with --resume"
-    ):
-        try:
-            yield
-        except KeyboardInterrupt as interrupt:
-            atexit.register(_leave_now, 128 + getattr(interrupt, "number", signal.SIGINT))
+    lost = f"process {place.rank} was killed or lost contact; continue them all with --resume"
+    dismiss = _leave_last_words(f"error: {lost}")
+    # After a failure JAX would wait at exit for the others, which may be waiting for this one.
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        atexit.register(_leave_now, dismiss, 128 + getattr(interrupt, "number", signal.SIGINT))
+        raise
+    except Exception as error:
+        atexit.register(_leave_now, dismiss, 2 if isinstance(error, UsageError) else 1)
+        if isinstance(error, JaxppoError) or not re.search("gloo|nccl", str(error), re.IGNORECASE):
             raise
-        except Exception as error:
-            # JAX would wait at exit for the others, which may be waiting for this one.
-            atexit.register(_leave_now, 2 if isinstance(error, UsageError) else 1)
-            if isinstance(error, JaxppoError) or not re.search("gloo|nccl", str(error), re.I):
-                raise
-            raise RunError(lost) from error
+        raise RunError(lost.replace("was killed or ", "")) from error
+    dismiss()
 
 
-def _leave_now(status: int) -> None:
+def _leave_now(dismiss: Callable[[], Any], status: int) -> None:
     sys.stdout.flush()
-    time.sleep(1)  # for the others to report a fault that all of them have met
+    if leads():  # the others are aborted when it goes, so let them report and leave first
+        time.sleep(1)
+    dismiss()
     os._exit(status)
 
 
-@contextlib.contextmanager
-def _last_words(line: str) -> Iterator[None]:
-    """JAX aborts a process that loses the coordinator, so only a child of it can explain."""
+def _leave_last_words(line: str) -> Callable[[], Any]:
+    """JAX aborts a process that loses the coordinator, so only a child of it can explain.
+
+    Returns the function that dismisses the child.
+    """
     command = ["sh", "-c", 'read -r _ || echo "$0" >&2', line]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as child:
-        try:
-            yield
-        finally:
-            child.communicate(b"\n")
+    child = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+    return partial(child.communicate, b"\n")
 
 
 def leads() -> bool:

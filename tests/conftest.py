@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import jax
@@ -7,6 +8,8 @@ from hypothesis import settings
 from jaxppo import train
 from tests.commands import TINY
 
+# Compiling is most of the tests' time, and their programs are too small to gain from optimising.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 jax.config.update("jax_num_cpu_devices", 4)
 # A GPU would otherwise round float32 operands to 10 bits, beyond the tests' tolerances.
 jax.config.update("jax_default_matmul_precision", "highest")
@@ -16,8 +19,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def compile_once(tmp_path_factory):
-    """Many tests run the same tiny program, some of them in child processes."""
-    folder = str(tmp_path_factory.mktemp("compiled"))
+    """Many tests run the same tiny program, some of them in other processes."""
+    base = tmp_path_factory.getbasetemp()
+    folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     with pytest.MonkeyPatch.context() as patch:

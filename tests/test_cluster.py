@@ -57,7 +57,10 @@ def last_weights(errors):
     "args",
     [
         [*TINY_ATARI, "--env", "Pong-v5"],
-        [*TINY, "--preset", "td3", "--buffer-size", 64, "--learning-starts", 0],
+        pytest.param(
+            [*TINY, "--preset", "td3", "--buffer-size", 64, "--learning-starts", 0],
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["envpool", "td3"],
 )
@@ -73,6 +76,7 @@ def test_two_processes_continue_ones_run_with_equal_weights_and_hand_it_back(pai
     assert [line["step"] for line in log_of(tmp_path)] == [32, 64, 96, 128, 160]
 
 
+@pytest.mark.slow
 def test_a_killed_process_stops_the_other_and_sigterm_saves_and_stops_both(pair, tmp_path):
     args = [*TINY, "--total-steps", "1e9", "--checkpoint-seconds", 0.2, "--log-points", "1e9"]
     args += ["--run-dir", tmp_path, "--resume"]

@@ -20,4 +20,4 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {}
     for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        exec(example.replace("1_000_000", "10_000"), namespace)
+        exec(example.replace("1_000_000", "5_000"), namespace)

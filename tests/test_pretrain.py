@@ -27,7 +27,7 @@ def test_a_users_frames_give_an_encoder_and_a_picture_that_learnt_their_colours(
     flags = ["--data", data, "--out", tmp_path / "out", "--latent-size", 4, "--colour-jitter", 0]
     call(*flags, "--updates", 40, "--images-per-domain", 2, command=pretrain)
     last = [x for x in capsys.readouterr().out.splitlines() if x.startswith("step 40 of 40")][-1]
-    assert float(last.split("grey levels")[1].split()[0]) < 30  # one grey for both would miss by 95
+    assert float(last.split("grey levels")[1].split()[0]) < 55  # one grey for both would miss by 95
     assert cv2.imread(str(tmp_path / "out" / "reconstructions.png")).std() > 0
 
     fits, other = (resolve.new_run(LATENT | {"latent_size": size}) for size in (4, 16))

@@ -1,6 +1,7 @@
 """Learning curves: one run's, and several runs' side by side."""
 
 import io
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from jaxppo.errors import UsageError
 from jaxppo.runs.comparison import Run
 
 FORMATS = ".png", ".svg", ".pdf"
-POINTS = 60
+POINTS, LEGEND_COLUMNS = 60, 130
 
 
 def draw(lines: list[dict[str, Any]], title: str, label: str) -> bytes:
@@ -43,9 +44,10 @@ def compare(groups: dict[str, list[Run]], suffix: str) -> bytes:
                 (line,) = axes.plot(x, curves.mean(0), **style)
                 axes.fill_between(x, curves.min(0), curves.max(0), color=f"C{i}", alpha=0.2, lw=0)
             handles.append(line)
-            names.append(f"{name}, {len(logs)} seed{'s' * (len(logs) > 1)}".replace("$", r"\$"))
+            text = f"{name}, {len(logs)} seed{'s' * (len(logs) > 1)}".replace("$", r"\$")
+            names.append(textwrap.fill(text, LEGEND_COLUMNS, break_on_hyphens=False))
     figure.legend(handles, names, loc="outside lower center", frameon=False)
-    figure.set_figheight(figure.get_figheight() + 0.22 * len(names))
+    figure.set_figheight(figure.get_figheight() + 0.2 * sum(x.count("\n") + 1 for x in names))
     return _encode(figure, suffix.lower())
 
 

@@ -94,6 +94,7 @@ def bright_side(spec):
     return Env(spec, spec.num_envs, True, reset, step), frames
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["td3-deep", "ddpg-deep"])
 def test_the_deep_presets_learn_from_pictures(preset):
     given = {

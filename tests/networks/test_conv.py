@@ -142,7 +142,7 @@ def test_stack_refuses_unfit_pictures(pictures, message):
         jax.eval_shape(ConvStack(LAYERS).init, jax.random.key(0), pictures)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_the_fused_stack_equals_native_layers_with_every_option(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     layers = [

@@ -10,7 +10,7 @@ from jaxppo.envs.car_racing.config import RacingConfig
 from jaxppo.errors import UsageError
 from jaxppo.runs.settings import FIELDS, read_file
 
-UNFIT = {"picture": {"env_kwargs": {"height": 50, "width": 91}}}
+UNFIT = {"picture": {"env_kwargs": {"height": 60, "width": 91}}}
 EXPECTED = {"env": "pong", "total_steps": 1_000_000, "hidden_sizes": (8, 4), "anneal_lr": False}
 JSON = '{"env": "pong",\n"total-steps": 1e6,\n"hidden_sizes": [8, 4],\n"anneal_lr": false}\n'
 TOML = 'env = "pong"\ntotal-steps = 1e6\nhidden_sizes = [8, 4]\nanneal_lr = false\n'

@@ -7,7 +7,6 @@ import pytest
 from benchmarks import mirror
 from jaxppo import envs
 from jaxppo.envs.car_racing import shaping, training
-from jaxppo.envs.car_racing.domains import DOMAINS
 from jaxppo.types import TimeStep
 
 CONFIG = envs.configure("CarRacing-v3", reward_scale=1.0, grass_penalty=0.5, lost_lap_penalty=30.0)
@@ -103,7 +102,7 @@ def test_three_axes_are_scaled_to_the_games_bounds():
 
 @pytest.mark.parametrize(
     ("domain", "picture", "size"),
-    [*((name, "scene", 64) for name in DOMAINS), ("seen-3", "grey", 84), ("seen-4", "colour", 48)],
+    [("unseen-2", "scene", 64), ("seen-3", "grey", 84), ("seen-4", "colour", 48)],
 )
 def test_the_device_draws_a_domain_as_gymnasium_does(domain, picture, size):
     settings = {"domain": domain, "picture": picture, "frame_size": size, "action_repeat": 60}

@@ -17,7 +17,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxppo.errors import JaxppoError, RunError, UsageError
+from jaxppo.errors import JaxppoError, UsageError
 
 # How long the others may take to start, and to fall silent before they count as dead.
 JOIN_SECONDS, SILENCE_SECONDS = 300, 30
@@ -90,10 +90,10 @@ def joined(place: Place) -> Iterator[None]:
         atexit.register(_leave_now, dismiss, 128 + getattr(interrupt, "number", signal.SIGINT))
         raise
     except Exception as error:
+        if not isinstance(error, JaxppoError) and re.search("gloo|nccl", str(error), re.IGNORECASE):
+            os._exit(1)  # the last words then come after whatever JAX has to say
         atexit.register(_leave_now, dismiss, 2 if isinstance(error, UsageError) else 1)
-        if isinstance(error, JaxppoError) or not re.search("gloo|nccl", str(error), re.IGNORECASE):
-            raise
-        raise RunError(lost.replace("was killed or ", "")) from error
+        raise
     dismiss()
 
 

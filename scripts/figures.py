@@ -1,4 +1,7 @@
-"""Draw the pictures of the docs: `python -m scripts.figures RUN_DIR`, for a CarRacing run."""
+"""Draw the pictures of the docs: `python -m scripts.figures RUN_DIR`, for a CarRacing run.
+
+`jaxppo.plot` and `jaxppo.pretrain` draw the others.
+"""
 
 import sys
 

@@ -85,7 +85,7 @@ def test_pruning_keeps_the_best_that_each_kept_state_would_go_back_to(tmp_path):
     assert (list(directory.saved("step")), list(directory.saved("best"))) == ([3], [2])
 
 
-@pytest.mark.parametrize("name", ["racer", "atari"])
+@pytest.mark.parametrize("name", ["racer", "atari", "td3"])
 def test_runs_of_format_1_load_and_resume(name, tmp_path):
     run = shutil.copytree(FIXTURES / "format-1" / name, tmp_path / name)
     before, lines = latest(run), log_of(run)

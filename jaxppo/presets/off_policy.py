@@ -40,7 +40,8 @@ _DEEP = {
     "updates_per_step": 1.0,
     "learning_starts": 0,
     "minibatch_size": 100,
-    "learning_rate": 1e-3,
+    # A tenth of the original's, at which the critics' 30 hidden units can all die.
+    "learning_rate": 1e-4,
     "anneal_lr": False,
     "gamma": 0.99,
     "tau": 0.005,

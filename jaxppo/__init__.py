@@ -8,13 +8,13 @@ from typing import Any
 
 import gymnasium
 
+_MODULES = "distributions", "envs", "hardware", "losses", "presets", "rollout"
 _HOMES = {
-    "envs": ("jaxppo.envs", None),
-    "hardware": ("jaxppo.hardware", None),
+    **{name: (f"jaxppo.{name}", None) for name in _MODULES},
     "ppo": ("jaxppo.agents.ppo", None),
     "td3": ("jaxppo.agents.td3", None),
     "run": ("jaxppo.launch", "run"),
-    "load_encoder": ("jaxppo.runs.learner", "load_encoder"),
+    "load_encoder": ("jaxppo.runs.weights", "load_encoder"),
     "gae": ("jaxppo.returns", "gae"),
     "iterate": ("jaxppo.loop", "iterate"),
     "load_policy": ("jaxppo.runs.policy", "load_policy"),

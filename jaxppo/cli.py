@@ -1,12 +1,14 @@
 """What the commands share: flags made from settings, and failures reported in one line."""
 
 import argparse
+import atexit
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from jaxppo import fields
-from jaxppo.errors import JaxppoError, UsageError, unknown
+from jaxppo.errors import JaxppoError, UsageError, exit_status, unknown
 
 
 class Parser(argparse.ArgumentParser):
@@ -38,7 +40,7 @@ class Parser(argparse.ArgumentParser):
                 fields.flag(field.name),
                 default=argparse.SUPPRESS,
                 help=field.metadata["help"],
-                metavar=choices or shapes.get(kind, "JSON"),
+                metavar=choices or field.metadata["shape"] or shapes.get(kind, "JSON"),
                 **bare,
             )
 
@@ -74,15 +76,11 @@ def _hyphenate(word: str) -> str:
 
 
 def run(command: Callable[[], None]) -> None:
+    atexit.register(gc.freeze)  # or the interpreter spends 0.3 s on garbage as it exits
     try:
         command()
-    except (JaxppoError, OSError) as error:
-        _leave("error: ", error, 2 if isinstance(error, UsageError) else 1)
-    except KeyboardInterrupt as interrupt:
-        _leave("", interrupt, 128 + getattr(interrupt, "number", 2))
-
-
-def _leave(prefix: str, error: BaseException, status: int) -> NoReturn:
-    message = "; ".join([str(error) or "interrupted", *getattr(error, "__notes__", [])])
-    print(prefix + message, file=sys.stderr)
-    sys.exit(status)
+    except (JaxppoError, OSError, KeyboardInterrupt) as error:
+        prefix = "error: " * isinstance(error, Exception)
+        message = "; ".join([str(error) or "interrupted", *getattr(error, "__notes__", [])])
+        print(prefix + message, file=sys.stderr)
+        sys.exit(exit_status(error))

@@ -5,7 +5,6 @@ import contextlib
 import hashlib
 import os
 import re
-import signal
 import subprocess
 import sys
 import time
@@ -17,7 +16,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxppo.errors import JaxppoError, UsageError
+from jaxppo.errors import JaxppoError, UsageError, exit_status
 
 # How long the others may take to start, and to fall silent before they count as dead.
 JOIN_SECONDS, SILENCE_SECONDS = 300, 30
@@ -86,13 +85,10 @@ def joined(place: Place) -> Iterator[None]:
     # After a failure JAX would wait at exit for the others, which may be waiting for this one.
     try:
         yield
-    except KeyboardInterrupt as interrupt:
-        atexit.register(_leave_now, dismiss, 128 + getattr(interrupt, "number", signal.SIGINT))
-        raise
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
         if not isinstance(error, JaxppoError) and re.search("gloo|nccl", str(error), re.IGNORECASE):
             os._exit(1)  # the last words then come after whatever JAX has to say
-        atexit.register(_leave_now, dismiss, 2 if isinstance(error, UsageError) else 1)
+        atexit.register(_leave_now, dismiss, exit_status(error))
         raise
     dismiss()
 

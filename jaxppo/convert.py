@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_run_settings()
     args, given = parser.parse_settings(argv)
     from jaxppo import hardware, resolve
-    from jaxppo.runs import files, learner, settings
+    from jaxppo.runs import files, settings, weights
     from jaxppo.runs.directory import RunDirectory
 
     given = settings.parse(given)
@@ -28,9 +28,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         raise UsageError(f"--preset must be one of {', '.join(originals)}")
     hardware.select_device("cpu")
     chosen, directory = resolve.new_run(original.settings | given), RunDirectory(args.run_dir)
-    weights = learner.weights_from_pytorch(args.files, original.layout, chosen)
+    policy = weights.from_pytorch(args.files, original.layout, chosen)
     with directory.claim(resume=None):
-        directory.save("step", {"agent": {"policy": weights}}, {"step": 0})
+        directory.save("step", {"agent": {"policy": policy}}, {"step": 0})
         files.write_atomically(directory.config, chosen.to_json().encode())
     print(f"wrote {directory.path}, for {chosen.env.env} ({chosen.env.aids})")
     print("score it with python -m jaxppo.evaluate, or train it further with --resume")

@@ -103,7 +103,7 @@ BY_NAME: dict[str, type[Distribution]] = {
 }
 
 # The three functions below need x >= 1, which lets them do without the loops and branches that
-# make JAX's general ones slow to compile and to run.
+# make JAX's general ones slow to compile and to run, as `benchmarks/scores.py` shows for `racer`.
 
 
 def _log_gamma(x: Array) -> Array:

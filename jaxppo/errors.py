@@ -1,6 +1,7 @@
 """Failures that a command reports in one line, with no traceback."""
 
 import difflib
+import signal
 from collections.abc import Iterable
 
 
@@ -25,3 +26,10 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     spellings = {choice.lower(): choice for choice in known}
     nearest = difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0)[0]
     return UsageError(f"unknown {kind} {name!r}; the nearest is {spellings[nearest]!r}")
+
+
+def exit_status(error: BaseException) -> int:
+    """2 for bad input, 128 plus a signal's number, and 1 for any other failure."""
+    if isinstance(error, KeyboardInterrupt):
+        return 128 + getattr(error, "number", signal.SIGINT)
+    return 2 if isinstance(error, UsageError) else 1

@@ -4,7 +4,6 @@
 """
 
 import json
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,25 +12,7 @@ from jaxppo.errors import UsageError
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    from jaxppo.envs.car_racing.domains import DOMAINS
-    from jaxppo.envs.config import TEST_SEED
-
-    parser = cli.Parser("jaxppo.evaluate", __doc__)
-    add = parser.add_argument
-    add("run_dir", type=Path, metavar="RUN_DIR")
-    add("--episodes", type=int, default=10, metavar="N", help="10 by default")
-    add("--seed", type=int, default=TEST_SEED, metavar="N", help="episode i uses N + i")
-    add(
-        "--actions",
-        choices=["sample", "mode"],
-        help="by default, sample on Atari and mode elsewhere",
-    )
-    add("--checkpoint", choices=["latest", "best"], default="latest")
-    add("--domain", choices=DOMAINS, help="CarRacing's look; by default, that of training")
-    add("--json", action="store_true", help="print one JSON object")
-    add("--video", type=Path, metavar="FILE", help="film the first episode, as .mp4 or .webm")
-    add("--render", action="store_true", help="show the episodes in a window")
-    args = parser.parse(argv)
+    args = _parser().parse(argv)
     if args.episodes < 1 or args.seed < 0:
         raise UsageError("--episodes must be at least 1, and --seed at least 0")
     if args.render and args.video:
@@ -50,10 +31,30 @@ def main(argv: Sequence[str] | None = None) -> None:
     if not args.json:
         print(policy.source, flush=True)
     result = evaluation.evaluate(policy, args.episodes, args.seed, args.video, args.render)
-    if args.video and not args.video.exists():
-        print(f"no video: {policy.config.env} does not render", file=sys.stderr)
     result |= {"checkpoint": policy.source, "step": policy.step}
     print(json.dumps(result) if args.json else evaluation.describe(result))
+
+
+def _parser() -> cli.Parser:
+    from jaxppo.envs.car_racing.domains import DOMAINS
+    from jaxppo.envs.config import TEST_SEED
+
+    parser = cli.Parser("jaxppo.evaluate", __doc__)
+    add = parser.add_argument
+    add("run_dir", type=Path, metavar="RUN_DIR", help="as train or convert left it")
+    add("--episodes", type=int, default=10, metavar="N", help="10 by default")
+    add("--seed", type=int, default=TEST_SEED, metavar="N", help="episode i uses N + i")
+    add(
+        "--actions",
+        choices=["sample", "mode"],
+        help="by default, sample on Atari and mode elsewhere",
+    )
+    add("--checkpoint", choices=["latest", "best"], default="latest", help="latest by default")
+    add("--domain", choices=DOMAINS, help="CarRacing's look; by default, that of training")
+    add("--json", action="store_true", help="print one JSON object")
+    add("--video", type=Path, metavar="FILE", help="film the first episode, as .mp4 or .webm")
+    add("--render", action="store_true", help="show the episodes in a window")
+    return parser
 
 
 if __name__ == "__main__":

@@ -28,12 +28,14 @@ def setting(
     low: float = -math.inf,
     high: float = INT32_MAX,
     choices: tuple[str, ...] = (),
+    shape: str = "",
 ) -> Any:
     """A field whose type is its default's. The bounds are inclusive, and apply inside tuples.
 
-    One with no help is recorded in a run, and has no flag.
+    One with no help is recorded in a run, and has no flag. `shape` stands for its value in the
+    help, where its type would not say enough.
     """
-    metadata = {"help": help, "low": low, "high": high, "choices": choices}
+    metadata = {"help": help, "low": low, "high": high, "choices": choices, "shape": shape}
     return dataclasses.field(default=default, metadata=metadata)
 
 

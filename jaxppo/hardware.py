@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax.extend.core import get_opaque_trace_state
 
 from jaxppo.errors import UsageError
 
@@ -20,12 +21,30 @@ CPU_OPTIONS: dict[str, int | str] = {
     # jax 0.10 otherwise drops optimization barriers before it fuses loops.
     "xla_disable_hlo_passes": "cse_barrier_expander",
 }
+# For what runs once. Optimising an agent's `init` takes far longer than running it.
+HASTY_OPTIONS: dict[str, int | str] = {"xla_backend_optimization_level": 0}
 
 
-def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+def jit(function: Callable[..., Any], **options: Any) -> Any:
     """`jax.jit` with our compiler options. JAX accepts those only on an outermost call."""
     compiler_options = CPU_OPTIONS if jax.default_backend() == "cpu" else None
     return jax.jit(function, compiler_options=compiler_options, **options)
+
+
+def jit_anywhere(
+    function: Callable[..., Any], options: dict[str, int | str] = CPU_OPTIONS
+) -> Callable[..., Any]:
+    """`jax.jit` that has a CPU's `options` in an outermost call, and may be nested too."""
+    nested, outermost = jax.jit(function), jax.jit(function, compiler_options=options)
+    with jax.core.eval_context():
+        untraced = get_opaque_trace_state()
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        tuned = get_opaque_trace_state() == untraced and jax.default_backend() == "cpu"
+        return (outermost if tuned else nested)(*args, **kwargs)
+
+    return call
 
 
 @functools.cache
@@ -48,6 +67,8 @@ def select_device(device: str, count: int = 1) -> None:
     the user has split it already."""
     if device == "cpu":
         jax.config.update("jax_platforms", "cpu")
+    # We wait for every result, so a dispatch thread only adds a wake-up to each host step.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     flagged = "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if count > 1 and not flagged and jax.config.values["jax_num_cpu_devices"] < 0:
         with contextlib.suppress(RuntimeError):  # a Python caller has started JAX

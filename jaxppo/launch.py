@@ -7,13 +7,13 @@ import time
 from pathlib import Path
 from typing import Any
 
-from jaxppo import cluster, envs, hardware, resolve
+from jaxppo import cluster, envs, hardware, idle, resolve
 from jaxppo.envs.config import count_cores
 from jaxppo.envs.general.config import FROM_PYTHON
 from jaxppo.errors import UsageError
-from jaxppo.runs import comparison, learner, memory, report, trackers
+from jaxppo.runs import comparison, memory, report, trackers, weights
 from jaxppo.runs.directory import RunDirectory
-from jaxppo.runs.learner import Custom, Origin
+from jaxppo.runs.learner import Custom
 from jaxppo.runs.settings import Settings, parse
 from jaxppo.runs.signals import Signals
 from jaxppo.runs.training import Job, Trainer
@@ -100,26 +100,27 @@ def launch(
         devices = hardware.devices(first.run.device, count)
         jobs = [(resolve.with_precision(settings), directory) for settings, directory in jobs]
         first = jobs[0][0]
-        cluster.require_same(f"{first.to_json()}{len(jobs)}", "the processes' settings differ")
-        # Stacking the seeds' states would copy a replay in every iteration.
-        together = first.env.backend == "jax" and count == 1 and first.run.agent == "ppo"
+        together = first.env.backend == "jax" and count == 1 and first.agent.stacks
         gigabytes = memory.require(first, len(jobs) if together else 1)
         fresh = not all(directory.saved("step") for _, directory in jobs)
-        origin = learner.origin(first, custom.network) if fresh else Origin()
+        origin = weights.origin(first, custom.network) if fresh else weights.Origin()
 
         for _, directory in jobs if cluster.leads() else ():
             cleanup.enter_context(directory.claim(resume))
         signals = cleanup.enter_context(Signals())
         print(report.headline(first, count, gigabytes), flush=True)
-        if first.run.device == "auto" and (advice := hardware.idle_gpu_advice()):
-            print(f"note: {advice}", flush=True)
+        for note in _notes(first):
+            print(f"note: {note}", flush=True)
+        # After the headline, since the first exchange makes Gloo print a line.
+        cluster.require_same(f"{first.to_json()}{len(jobs)}", "the processes' settings differ")
         if not cluster.leads():
             print(
                 f"process {place.rank} of {place.processes}; process 0 writes the run", flush=True
             )
             cleanup.enter_context(contextlib.redirect_stdout(None))
         shards = Shards(AXIS, devices) if count > 1 else Shards()
-        trainer = Trainer(custom, origin, shards, signals)
+        run_dir = jobs[0][1].path.parent if len(jobs) > 1 else jobs[0][1].path
+        trainer = Trainer(run_dir, custom, origin, shards, signals)
         for group in [jobs] if together else [[job] for job in jobs]:
             trainer.train(group, began)
             began = time.monotonic()
@@ -127,8 +128,13 @@ def launch(
             print(comparison.table(comparison.groups([directory.path for _, directory in jobs])))
 
 
+def _notes(settings: Settings) -> list[str]:
+    advice = hardware.idle_gpu_advice() if settings.run.device == "auto" else None
+    return [*filter(None, [advice]), *idle.notes(settings)]
+
+
 def _count_devices(settings: Settings, place: cluster.Place) -> int:
-    count = settings.run.num_devices or place.processes
+    count = settings.run.devices_for(place.processes)
     sizes = {"num-envs": settings.env.num_envs, "minibatch-size": settings.agent.minibatch_size}
     if count % place.processes:
         raise UsageError(f"{place.processes} processes cannot share --num-devices {count} equally")

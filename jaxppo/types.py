@@ -68,6 +68,11 @@ class TimeStep(NamedTuple):
     game_over: Any  # the end of a whole game, which may span several episodes (lives)
 
     @classmethod
+    def first(cls, frame: Any) -> TimeStep:
+        """Of one episode on the host."""
+        return cls(frame, 0.0, False, False, 0.0, False)
+
+    @classmethod
     def from_numbers(cls, frame: Any, numbers: Any) -> TimeStep:
         """From the five fields after `frame`, sent as floats so as to travel in one array."""
         reward, terminated, truncated, raw_reward, game_over = numbers

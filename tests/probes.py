@@ -7,9 +7,11 @@ in the steps taken, unless it is `blind`.
 from collections.abc import Callable
 from typing import NamedTuple
 
+import gymnasium
 import numpy as np
+from gymnasium.spaces import Box, Discrete
 
-from jaxppo.envs.config import Game
+from jaxppo import envs
 from jaxppo.types import Env, Spec, TimeStep
 
 
@@ -54,24 +56,21 @@ def on_device(probe, num_envs):
     return Env(probe.spec._replace(num_envs=num_envs), num_envs, True, reset, jax.vmap(step))
 
 
-class ProbeGame(Game):
+class ProbeEnv(gymnasium.Env):
     def __init__(self, probe):
-        self.probe = probe
+        self.probe, self.observation_space = probe, Box(0, 1, (4,))
+        self.action_space = Discrete(2) if probe.discrete else Box(-1, 1, (1,))
 
-    def reset(self, seed):
+    def reset(self, seed=None):
         self.t = 0
-        return self.probe.frame(0)
+        return self.probe.frame(0), {}
 
     def step(self, action):
         assert np.isfinite(action).all()
-        reward, terminated, truncated = self.probe.rule(self.t, action)
+        outcome = self.probe.rule(self.t, action)
         self.t += 1
-        frame = self.probe.frame(self.t)
-        return TimeStep(frame, reward, terminated, truncated, reward, terminated or truncated)
+        return self.probe.frame(self.t), *outcome, {}
 
 
 def on_host(probe, num_envs):
-    from jaxppo.envs import host, subprocess_backend
-
-    workers = subprocess_backend.Workers(lambda: ProbeGame(probe), num_envs, 1, 60)
-    return host.as_env(workers, probe.spec._replace(num_envs=num_envs), num_envs)
+    return envs.make(lambda: ProbeEnv(probe), num_envs=num_envs, num_workers=1)

@@ -7,7 +7,7 @@ import optax
 import pytest
 
 import jaxppo
-from jaxppo import loop, ppo, rollout
+from jaxppo import loop, ppo
 from jaxppo.errors import RunError
 from tests import probes
 
@@ -104,13 +104,6 @@ def test_an_optimiser_may_keep_a_key():
     env = probes.on_device(probes.ONE_STEP, 8)
     noisy = optax.chain(optax.add_noise(0.01, 0.55, jax.random.key(1)), optax.adam(1e-3))
     assert trained(env, ppo.make(env.spec, optimizer=noisy), 512)[1]["step"] == 512
-
-
-def test_a_stack_starts_full_of_the_first_frame_and_then_shifts():
-    obs = rollout.push_frame(
-        jnp.array([[1, 2, 3]] * 2), jnp.array([[7], [8]]), jnp.array([True, False])
-    )
-    assert obs.tolist() == [[7, 7, 7], [2, 3, 8]]
 
 
 def test_the_same_seed_gives_the_same_run(make_env):

@@ -9,7 +9,6 @@ import jax
 import pytest
 
 from jaxppo import hardware
-from jaxppo.runs.metrics import Window
 from tests.commands import TINY, TINY_ATARI, assert_same_state, call, log_of, refusal
 
 RACE = ["--env", "CarRacing-v3"]
@@ -132,18 +131,11 @@ def test_without_box2d_a_run_trains_and_says_how_to_get_its_score(tmp_path, monk
     assert (tmp_path / "summary.json").exists()
 
 
-def test_a_log_point_weighs_its_episodes_equally():
-    window = Window({})
-    for count, mean in ((1, 10.0), (0, float("nan")), (3, 2.0)):
-        window.add({"episodes": count, "episode_return": mean, "episode_length": 1, "lives": 0})
-    assert window.take()["episode_return"] == window.take()["episode_return"] == 4
-
-
 def test_importing_the_package_starts_nothing():
     script = """
 import os, sys, jaxppo
 assert not {"jax", "envpool", "torch"} & set(sys.modules)
-jaxppo.ppo, jaxppo.envs, jaxppo.iterate, jaxppo.load_policy, jaxppo.gae
+jaxppo.ppo, jaxppo.envs, jaxppo.iterate, jaxppo.load_policy, jaxppo.gae, jaxppo.presets
 assert not {"envpool", "torch"} & set(sys.modules) and "XLA_FLAGS" not in os.environ
 import jax
 jax.config.update("jax_num_cpu_devices", 3)  # raises once a device has started

@@ -15,6 +15,8 @@ class AgentConfig(NetworkConfig, abc.ABC):
     name: ClassVar[str]
     # What to lower when a run does not fit in memory.
     size_flags: ClassVar[str]
+    # Whether several seeds can train as one program, which copies their states in each iteration.
+    stacks: ClassVar[bool]
 
     num_steps: int = setting(32, "steps of each environment between updates", low=1)
     minibatch_size: int = setting(512, "for PPO, must divide num-envs x num-steps", low=1)
@@ -35,6 +37,13 @@ class AgentConfig(NetworkConfig, abc.ABC):
     @abc.abstractmethod
     def memory(self, spec: Spec) -> float:
         """About how many bytes the state and an update take."""
+
+    def annealing(self, progress: float) -> float:
+        """The share of the optimiser's step that is taken."""
+        return 1 - progress if self.anneal_lr else 1.0
+
+    def rate_at(self, progress: float) -> float:
+        return self.learning_rate * self.annealing(progress)
 
     def fitting_minibatch(self, num_envs: int) -> int:
         """What stands in for this minibatch size when the user has changed the batch."""

@@ -55,12 +55,12 @@ class Descent(NamedTuple):
             local = lax.pcast(params, self.axis_name, to="varying")
         grads, aux = jax.grad(lambda params: loss(variables | params), has_aux=True)(local)
         steps, opt_state = self.optimizer.update(total(grads, self.axis_name), opt_state, params)
-        params = optax.apply_updates(params, optax.tree.scale(self._annealing(progress), steps))
+        params = optax.apply_updates(
+            params, optax.tree.scale(self.config.annealing(progress), steps)
+        )
         return variables | params, opt_state, aux
 
     def metrics(self, progress: float) -> Metrics:
-        rate = jnp.float32(self.config.learning_rate * self._annealing(progress))
-        return {"learning_rate": rate} if self.own_rate else {}
-
-    def _annealing(self, progress: float) -> float:
-        return 1 - progress if self.config.anneal_lr else 1.0
+        return (
+            {"learning_rate": jnp.float32(self.config.rate_at(progress))} if self.own_rate else {}
+        )

@@ -12,6 +12,7 @@ import optax
 from jax import Array, lax
 
 from jaxppo import distributions, losses
+from jaxppo.agents.compiling import compiled
 from jaxppo.agents.descent import Descent, adam
 from jaxppo.agents.inputs import Inputs, Policy, flatten
 from jaxppo.agents.ppo_config import Config
@@ -86,8 +87,7 @@ def make(
         axis_name,
     )
     axes = State(*[SHARED] * 4, RewardScale(0, SHARED)) if config.norm_reward else SHARED  # type: ignore[arg-type,call-arg]
-    init, act, mode, update = [jax.jit(x) for x in (ppo.init, ppo.act, ppo.mode, ppo.update)]
-    agent = Agent(init, act, mode, update, config.num_steps, axis_name, axes)
+    agent = Agent(*compiled(ppo), config.num_steps, axis_name, axes)
     return agent if network else agent._replace(ready=jax.jit(ppo.ready))
 
 
@@ -263,7 +263,10 @@ _TERMS = "loss", "policy_loss", "value_loss", "entropy", "approx_kl", "clipfrac"
 
 
 def _shuffles(key: Array, count: int, size: int) -> Array:
-    """Sorting one array, with the row in its low bits, is far quicker than `permutation`."""
+    """Sorting one array, with the row in its low bits, is far quicker than `permutation`.
+
+    It shows in the `jaxppo-simulator` row of `benchmarks/throughput.py`.
+    """
     low = np.uint32(2 ** (size - 1).bit_length() - 1)
     keys = jax.random.bits(key, (count, size), jnp.uint32) & ~low | jnp.arange(size, dtype="u4")
     return jnp.sort(keys, stable=False) & low

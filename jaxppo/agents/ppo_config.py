@@ -17,6 +17,7 @@ class Config(AgentConfig):
 
     name = "ppo"
     size_flags = "--num-envs, --num-steps or --minibatch-size"
+    stacks = True
 
     update_epochs: int = setting(3, "passes over each rollout", low=1)
     gae_lambda: float = setting(0.92, "lambda of the advantage estimate", low=0, high=1)

@@ -11,6 +11,7 @@ import optax
 from jax import Array, lax
 
 from jaxppo.agents import replay
+from jaxppo.agents.compiling import compiled
 from jaxppo.agents.descent import Descent, adam
 from jaxppo.agents.inputs import Inputs, Policy
 from jaxppo.agents.replay import Replay, Transitions
@@ -64,9 +65,8 @@ def make(
     inputs = Inputs(spec, config, encoder, axis_name)
     descent = Descent(config, optimizer or adam(config), optimizer is None, axis_name)
     td3 = _TD3(spec, config, *network, inputs, descent, axis_name)
-    init, act, mode, update = [jax.jit(x) for x in (td3.init, td3.act, td3.mode, td3.update)]
     axes = State(*[SHARED] * 5, replay.ENV_AXES)  # type: ignore[arg-type,call-arg]
-    return Agent(init, act, mode, update, config.num_steps, axis_name, axes)
+    return Agent(*compiled(td3), config.num_steps, axis_name, axes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +134,11 @@ class _TD3:
         count = max(round(config.updates_per_step * length * self.spec.num_envs), 1)
         state, metrics = self._learn(key, state, ready * count, beta, progress)
 
-        noise = config.exploration_noise ** (1 - progress) * config.final_noise**progress
+        decayed = config.exploration_noise ** (1 - progress) * config.final_noise**progress
+        # No exponential reaches 0, so that is approached in a line.
+        noise = jnp.where(
+            config.final_noise > 0, decayed, config.exploration_noise * (1 - progress)
+        )
         waiting = ~ready & (state.policy.noise == UNIFORM)
         policy = state.policy._replace(noise=jnp.where(waiting, UNIFORM, noise).astype("float32"))
         metrics |= {"noise": jnp.float32(noise), "updates": state.updates}

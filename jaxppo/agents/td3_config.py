@@ -14,6 +14,7 @@ class Config(AgentConfig):
 
     name = "td3"
     size_flags = "--buffer-size, --num-envs or --minibatch-size"
+    stacks = False
 
     num_steps: int = inherited(AgentConfig, "num_steps", 8)
     minibatch_size: int = inherited(AgentConfig, "minibatch_size", 256)

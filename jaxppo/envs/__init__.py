@@ -45,6 +45,6 @@ def build(config: Config, processes: int = 1) -> Env:
     if isinstance(own := getattr(config, "source", None), Env):
         return own._replace(spec=config.spec)
     count = config.num_envs // (1 if config.backend == "jax" else processes)
-    share = dataclasses.replace(config, num_envs=count)
+    share = config if count == config.num_envs else dataclasses.replace(config, num_envs=count)
     require_backend(share)
     return importlib.import_module(_BACKENDS[config.backend]).make(share)._replace(spec=config.spec)

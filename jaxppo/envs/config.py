@@ -6,14 +6,17 @@ import abc
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import gymnasium
 import numpy as np
 
 from jaxppo import fields
 from jaxppo.fields import setting
-from jaxppo.types import Spec, TimeStep
+from jaxppo.types import Spec
+
+if TYPE_CHECKING:
+    from jaxppo.envs.games import Game
 
 # Episode i of an evaluation uses its seed + i. Training's seeds lie above both ranges.
 TEST_SEED, VALIDATION_SEED, FIRST_TRAINING_SEED = 0, 2**23, 2**24
@@ -28,23 +31,6 @@ def to_box(action: Any, low: np.ndarray, high: np.ndarray) -> Any:
     return (low + (action + 1) / 2 * (high - low)).clip(low, high)
 
 
-class Game(abc.ABC):
-    """One environment on the host. It takes the agent's actions and gives the agent's frames."""
-
-    lives = 0
-
-    @abc.abstractmethod
-    def reset(self, seed: int | None) -> np.ndarray: ...
-
-    @abc.abstractmethod
-    def step(self, action: np.ndarray) -> TimeStep: ...
-
-    @staticmethod
-    def on_frame() -> None:
-        """Called after every frame, skipped ones too. A recorder replaces it."""
-        return
-
-
 @dataclass(frozen=True)
 class Config(abc.ABC):
     """Subclasses add a game's own settings. Nothing in them may import JAX: workers load them."""
@@ -54,7 +40,9 @@ class Config(abc.ABC):
     # What the help calls this kind of environment.
     title: ClassVar[str]
 
-    env: str = setting("", "CarRacing-v3, Breakout-v5, or any Gymnasium id or module:Id-v0")
+    env: str = setting(
+        "", "CarRacing-v3, Breakout-v5, or any Gymnasium id or module:Id-v0", shape="ID"
+    )
     backend: str = setting(
         "jax", "what runs the environments", choices=("jax", "envpool", "subprocess")
     )
@@ -105,7 +93,7 @@ class Config(abc.ABC):
 
     @abc.abstractmethod
     def controls(self, action: Any) -> Any:
-        """The environment's action for the agent's."""
+        """The environment's action for the agent's, or a batch for a batch."""
 
     @property
     def serve_action(self) -> int | None:

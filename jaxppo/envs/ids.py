@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+import gymnasium
+
 from jaxppo.envs.atari import config as atari
 from jaxppo.envs.car_racing.config import ENV_ID, RacingConfig
 from jaxppo.envs.config import Config
@@ -24,7 +26,7 @@ def resolve(given: dict[str, Any]) -> tuple[type[Config], dict[str, Any]]:
     """
     env = given["env"]
     if isinstance(env, Env):
-        sizes = {"num_envs": env.num_envs, "frame_stack": env.spec.stack}
+        sizes = {"num_envs": env.num_envs, "frame_stack": env.spec.stack, "action_repeat": 1}
         for name in (name for name, size in sizes.items() if given.get(name, size) != size):
             raise UsageError(f"the environment's {name} is {sizes[name]}, not {given[name]}")
         return GeneralConfig, {"env": FROM_PYTHON, "source": env, "backend": "jax"} | sizes
@@ -35,6 +37,8 @@ def resolve(given: dict[str, Any]) -> tuple[type[Config], dict[str, Any]]:
     spelling = "" if given.get("env_kwargs") else env.strip().lower()
     if _RACING.fullmatch(spelling.replace("_", "").replace("car-", "car")):
         return RacingConfig, {"env": ENV_ID}
+    if given.get("spaces") or _is_registered_elsewhere(env.strip()):
+        return GeneralConfig, {"env": env.strip()}
     games = {name.lower(): name for name in atari.game_names()}
     match = _ATARI.fullmatch(spelling)
     game = games.get(re.sub("[_ -]", "", match[2])) if match else None
@@ -44,3 +48,9 @@ def resolve(given: dict[str, Any]) -> tuple[type[Config], dict[str, Any]]:
     sticky = match[3] in (None, "0") or (match[3] == "5" and match[1] is not None)
     implied = {"env": f"{game}-v5", "sticky_actions": atari.STICKY if sticky else 0.0}
     return atari.AtariConfig, implied
+
+
+def _is_registered_elsewhere(env_id: str) -> bool:
+    """A user's own Tetris-v0 is not the Atari game."""
+    entry = gymnasium.registry.get(env_id)
+    return entry is not None and not str(entry.entry_point).startswith("ale_py")

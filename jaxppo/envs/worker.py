@@ -7,6 +7,7 @@ module, so scripts need no `if __name__ == "__main__"`.
 import contextlib
 import os
 import pickle
+import selectors
 import signal
 import subprocess
 import sys
@@ -44,6 +45,9 @@ class Worker:
                 env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 start_new_session=True,  # Ctrl-C is for the parent to handle
             )
+        # `Connection.poll` makes a new one each time.
+        self._inbox = selectors.PollSelector()
+        self._inbox.register(self.connection, selectors.EVENT_READ)
         self.close = weakref.finalize(self, _stop, self.process, self.connection)
         self.connection.send_bytes(cloudpickle.dumps(factory))
 
@@ -59,7 +63,7 @@ class Worker:
 
     def receive(self) -> Any:
         wait, self._allowance = self.timeout + self._allowance, 0.0
-        if not self.connection.poll(wait):
+        if not self._inbox.select(wait):
             self.process.kill()
             raise self._error(f"hung: no answer in {wait:g} s (--worker-timeout)")
         try:
@@ -89,6 +93,9 @@ def _serve(connection: Connection) -> None:
     """Runs until the parent closes the connection or dies."""
     # A batch system signals every process of a job, and the parent needs us while it saves.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # Or the first worker to wake takes the parent's core, before the others have their messages.
+    with contextlib.suppress(AttributeError, OSError):  # Linux only
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     try:
         target = connection.recv()()
         while True:

@@ -58,8 +58,8 @@ class NetworkConfig:
     pixel_range: float = setting(255.0, "pixel values are divided by this", low=1e-3)
     pixels: str = setting(
         "plain",
-        "centred subtracts the first rollout's mean picture; motion also turns the older frames "
-        "of the stack into differences",
+        "centred subtracts the mean of the first rollout's last pictures; motion also turns the "
+        "older frames of the stack into differences",
         choices=("plain", "centred", "motion"),
     )
     luma: bool = setting(False, "mix colour pictures to grey in the network, without rounding")

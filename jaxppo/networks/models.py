@@ -57,7 +57,8 @@ def _hidden(config: NetworkConfig, x: Array) -> Array:
 def rounded(config: NetworkConfig, variables: Any) -> Any:
     """With the hidden layers' kernels already in the type that they are multiplied in.
 
-    For a few observations, rounding them takes longer than the whole of the rest of the network.
+    For a few observations, rounding them takes longer than the whole of the rest of the network:
+    see `acting` in `benchmarks/throughput.py`.
     """
 
     def one(path: Any, x: Array) -> Array:

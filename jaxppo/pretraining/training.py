@@ -17,9 +17,9 @@ from jaxppo.pretraining import frames
 from jaxppo.pretraining.config import Config
 from jaxppo.pretraining.vae import Vae
 from jaxppo.runs import checkpoint, files
-from jaxppo.runs.learner import ENCODER_FILE
 from jaxppo.runs.progress import Progress
 from jaxppo.runs.signals import Signals
+from jaxppo.runs.weights import ENCODER_FILE
 
 Frames = dict[str, np.ndarray]
 PICTURE_FILE = "reconstructions.png"

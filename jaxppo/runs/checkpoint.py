@@ -66,13 +66,14 @@ def write(path: Path, tree: Any, info: dict[str, Any]) -> None:
     with zipfile.ZipFile(buffer, "a") as archive:
         archive.writestr("info.json", json.dumps({"format": FORMAT} | info))
         archive.comment = bytes(DIGEST_LENGTH)
-    body = buffer.getvalue()[:-DIGEST_LENGTH]
-    files.write_atomically(path, body + _digest(body))
+    data = buffer.getbuffer()
+    data[-DIGEST_LENGTH:] = _digest(data[:-DIGEST_LENGTH])
+    files.write_atomically(path, data)
 
 
 def whole_bytes(path: Path) -> bytes:
     data = path.read_bytes()
-    if _digest(data[:-DIGEST_LENGTH]) != data[-DIGEST_LENGTH:]:
+    if _digest(memoryview(data)[:-DIGEST_LENGTH]) != data[-DIGEST_LENGTH:]:
         raise DamagedError(f"{path} is damaged: its checksum does not match")
     return data
 
@@ -90,7 +91,7 @@ def _plain(leaf: Any) -> Any:
     return jax.random.key_data(leaf) if sharding.is_key(leaf) else leaf
 
 
-def _digest(data: bytes) -> bytes:
+def _digest(data: bytes | memoryview) -> bytes:
     return hashlib.sha256(data).hexdigest().encode()
 
 

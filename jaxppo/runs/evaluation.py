@@ -4,9 +4,9 @@ import contextlib
 import copy
 import dataclasses
 import importlib.metadata
-from collections.abc import Iterator
+import selectors
+from collections.abc import Generator, Iterator
 from functools import partial
-from multiprocessing import connection
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,10 @@ import numpy as np
 
 from jaxppo.envs.worker import Worker
 from jaxppo.errors import UsageError
-from jaxppo.runs.player import CODECS, Player
+from jaxppo.runs.directory import log
+from jaxppo.runs.player import Player
 from jaxppo.runs.policy import Policy
+from jaxppo.runs.video import CODECS
 
 
 def evaluate(
@@ -32,19 +34,8 @@ def evaluate(
     queue = iter(range(episodes))
 
     def lane(worker: Worker, policy: Policy) -> Iterator[None]:
-        """Plays episodes off the queue, yielding whenever it would have to wait."""
         for i in queue:
-            policy.reset(seed + i)
-            worker.send("reset", seed + i, video if i == 0 else None)
-            score = 0.0
-            while True:
-                yield
-                step = worker.receive()
-                score += step.raw_reward
-                if step.game_over:
-                    break
-                worker.send("step", policy.decide(step.frame))
-            results[i] = score, bool(step.truncated and not step.terminated)
+            results[i] = yield from _episode(worker, policy, seed + i, video if i == 0 else None)
 
     with contextlib.ExitStack() as cleanup:
         lanes = {}
@@ -54,6 +45,7 @@ def evaluate(
             )
             cleanup.callback(worker.close)
             lanes[worker] = lane(worker, copy.copy(policy))
+        policy.compile()  # while the workers start
         _run(lanes, config.worker_timeout)
 
     returns = [results[i][0] for i in range(episodes)]
@@ -70,6 +62,27 @@ def evaluate(
     }
 
 
+def _episode(
+    worker: Worker, policy: Policy, seed: int, video: Path | None
+) -> Generator[None, None, tuple[float, bool]]:
+    """Yields whenever it would have to wait. Returns the score, and whether time ran out."""
+    policy.reset(seed)
+    worker.send("reset", seed, video)
+    score = 0.0
+    while True:
+        yield
+        frame, reward, over, capped = worker.receive()
+        score += reward
+        if over:
+            break
+        worker.send("step", policy.decide(frame).tolist())
+    if video is not None:
+        worker.send("finish_film")
+        if fault := worker.receive():
+            log.warning("no video: %s", fault)
+    return score, capped
+
+
 def in_domain(config: Any, domain: str) -> Any:
     if not hasattr(config, "domain"):
         raise UsageError(f"--domain does not apply to {config.env}")
@@ -77,15 +90,19 @@ def in_domain(config: Any, domain: str) -> Any:
 
 
 def _run(lanes: dict[Any, Iterator[None]], timeout: float) -> None:
-    ready = list(lanes)
-    while True:
-        for worker in ready:
-            if next(lanes[worker], StopIteration) is StopIteration:
-                del lanes[worker]
-        if not lanes:
-            return
-        # If none answers, `receive` names one.
-        ready = connection.wait(list(lanes), timeout) or list(lanes)
+    with selectors.PollSelector() as waiting:
+        for worker in lanes:
+            waiting.register(worker, selectors.EVENT_READ)
+        ready = list(lanes)
+        while True:
+            for worker in ready:
+                if next(lanes[worker], StopIteration) is StopIteration:
+                    del lanes[worker]
+                    waiting.unregister(worker)
+            if not lanes:
+                return
+            # If none answers, `receive` names one.
+            ready = [key.fileobj for key, _ in waiting.select(timeout)] or list(lanes)
 
 
 def describe(result: dict[str, Any]) -> str:

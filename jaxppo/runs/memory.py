@@ -42,7 +42,7 @@ def require(settings: Settings, runs: int = 1) -> float:
     stats = jax.local_devices()[0].memory_stats()
     needs = [("memory", host + (0 if stats else device), free)]
     if stats:
-        devices = max(settings.run.num_devices // jax.process_count(), 1)
+        devices = settings.run.devices_for(jax.process_count()) // jax.process_count()
         needs.append(("GPU memory", device, stats["bytes_limit"] * devices))
     for kind, need, have in needs:
         if need > have:

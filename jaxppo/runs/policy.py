@@ -9,12 +9,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxppo import agents, rollout
+from jaxppo import agents, hardware, rollout
 from jaxppo.agents import inputs
 from jaxppo.errors import RunError, UsageError
-from jaxppo.runs import learner
 from jaxppo.runs.directory import RunDirectory
 from jaxppo.runs.settings import Settings
+from jaxppo.runs.weights import from_checkpoint
 
 # A game is waiting for a serve once this many pictures in a row were among the last 64.
 STALE_PICTURES, REMEMBERED_PICTURES = 15, 64
@@ -46,9 +46,7 @@ def load_policy(
     saved = best or directory.newest("step")
     if saved is None:
         raise UsageError(f"{directory.path} has no checkpoint yet")
-    policy = Policy(
-        settings, learner.weights_from(saved, settings, network), actions, seed, network
-    )
+    policy = Policy(settings, from_checkpoint(saved, settings, network), actions, seed, network)
     policy.step = saved.info["step"]
     policy.source = f"{'best' if best else 'latest'} checkpoint, step {policy.step:,}: {saved.path}"
     return policy
@@ -77,7 +75,7 @@ class Policy:
             raise UsageError(f"actions must be 'sample' or 'mode', not {actions!r}")
         exact = dataclasses.replace(settings.agent, precision="float32")
         self._agent = agents.make(self.config.spec, exact, network=network)
-        self._choose = jax.jit(self._choose_traced)
+        self._choose = hardware.jit(self._choose_traced)
         self._serve = self.config.serve_action
         self.reset(seed)
         self._next_seed = seed
@@ -113,6 +111,11 @@ class Policy:
         if not np.isfinite(action).all():
             raise RunError("the policy's action is not finite")
         return np.asarray(self._serve) if self._must_serve(frame) else action
+
+    def compile(self) -> None:
+        """Do now what the first decision would."""
+        frame = np.zeros((1, *self.config.spec.frame_shape), self.config.spec.dtype)
+        self._choose(self.weights, self._obs, frame, np.zeros(2, np.uint32))
 
     def _choose_traced(
         self, weights: inputs.Policy, obs: jax.Array, frame: jax.Array, counters: jax.Array

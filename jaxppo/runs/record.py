@@ -15,7 +15,7 @@ from jaxppo import cluster, loop, sharding
 from jaxppo.envs.config import VALIDATION_SEED
 from jaxppo.errors import RunError
 from jaxppo.loop import RunState
-from jaxppo.runs import checkpoint, evaluation, learner, metrics, rings, trackers
+from jaxppo.runs import checkpoint, evaluation, metrics, rings, trackers, weights
 from jaxppo.runs.directory import RunDirectory, log
 from jaxppo.runs.policy import Policy
 from jaxppo.runs.settings import Settings
@@ -90,20 +90,18 @@ class Record:
         """Set `state`: to the checkpoint's, or to a fresh one with the weights of `policy`."""
         saved, self.on_device = self.checkpoint, env.on_device
         if saved is not None and self.step == 0:  # converted, and so weights alone
-            policy = learner.weights_from(saved, self.settings, self.network)
-        state = loop.begin(jax.random.key(self.settings.run.seed), agent, env, shards, policy)
+            policy = weights.from_checkpoint(saved, self.settings, self.network)
+        key = jax.random.key(self.settings.run.seed)
+        state = loop.begin(key, agent, env, shards, policy, reset=env.on_device or not self.step)
         if saved is not None and self.step:
             ring = rings.find(state)
             state = saved.restore(self._to_save(state))
             if ring is not None:
                 state = rings.with_rows(state, self.rings.load(saved, ring.rows, shards))
-            config = self.settings.agent
-            left = 1 - state.iteration / self.settings.iterations if config.anneal_lr else 1
-            print(
-                f"resuming from step {self.step:,} ({saved.path.name}) "
-                f"with learning rate {config.learning_rate * left:.3g}",
-                flush=True,
-            )
+            rate = self.settings.agent.rate_at(state.iteration / self.settings.iterations)
+            own = "optimizer" not in self.settings.run.custom
+            where = f"resuming from step {self.step:,} ({saved.path.name})"
+            print(where + f" with learning rate {rate:.3g}" * own, flush=True)
         self.rings.cut_back()
         self.state, self.checkpoint = state, None
 
@@ -135,19 +133,22 @@ class Record:
         """If a line waits for its score: evaluate, keep the best weights, and log."""
         if self.unscored is None:
             return
-        weights = sharding.gather(self.state.agent.policy)
+        scored = {"eval_score": self._score()} if self.settings.run.eval_episodes else {}
+        self.log.append(self.unscored | scored)
+        self.unscored = None
+
+    def _score(self) -> float:
+        current = sharding.gather(self.state.agent.policy)
         # One process of several must not stop by itself.
         with self.signals.allowed() if jax.process_count() == 1 else contextlib.nullcontext():
-            policy = Policy(self.settings, weights, network=self.network)
-            episodes = self.settings.run.eval_episodes or 1
-            result = evaluation.evaluate(policy, episodes, VALIDATION_SEED)
+            policy = Policy(self.settings, current, network=self.network)
+            result = evaluation.evaluate(policy, self.settings.run.eval_episodes, VALIDATION_SEED)
         print(f"step {self.step:,}: validation {evaluation.describe(result)}", flush=True)
         if result["mean"] > self.best_score:
             self.best_score = result["mean"]
             info = {"step": self.step, "score": self.best_score}
-            self.directory.save("best", {"agent": {"policy": weights}}, info)
-        self.log.append(self.unscored | {"eval_score": result["mean"]})
-        self.unscored = None
+            self.directory.save("best", {"agent": {"policy": current}}, info)
+        return result["mean"]
 
     def save(self) -> None:
         if self.step == self.saved_step or self.failure:

@@ -53,7 +53,7 @@ def finish(
         "cpu": hardware.cpu_name(),
         "cores": count_cores(),
         "precision": settings.agent.precision,
-        "devices": settings.run.num_devices or jax.process_count(),
+        "devices": settings.run.devices_for(jax.process_count()),
     }
     summary = totals | {"seconds": clock(), "evaluation": result}
     summary |= {"versions": _versions(), "hardware": machine}

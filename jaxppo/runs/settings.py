@@ -23,8 +23,12 @@ class RunConfig:
     agent: str = setting("ppo", "a preset sets it; DDPG is td3", choices=tuple(agents.CONFIGS))
     seed: int = setting(0, "of the weights, the actions and the environments", low=0)
     total_steps: int = setting(10**6, "rounded up to whole iterations", low=1, high=10**12)
-    init_from: str = setting("", "a run directory whose latest weights this run starts from")
-    encoder_path: str = setting("", "the file of a pre-trained encoder, ours or an encoder.pt")
+    init_from: str = setting(
+        "", "a run directory whose latest weights this run starts from", shape="DIR"
+    )
+    encoder_path: str = setting(
+        "", "the file of a pre-trained encoder, ours or an encoder.pt", shape="PATH"
+    )
     device: str = setting("auto", "where JAX computes", choices=("auto", "cpu", "gpu"))
     num_devices: int = setting(0, "in all processes together; 0 is one in each", low=0)
     eval_episodes: int = setting(10, "0 skips all evaluation and the video", low=0, high=10**6)
@@ -44,6 +48,9 @@ class RunConfig:
         fields.check(self)
         if self.target_score < math.inf and not self.eval_episodes:
             raise UsageError("--target-score needs --eval-episodes above 0")
+
+    def devices_for(self, processes: int) -> int:
+        return self.num_devices or processes
 
     @property
     def eval_interval(self) -> int:

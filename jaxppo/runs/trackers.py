@@ -1,6 +1,9 @@
 """Where a run's log lines go besides `metrics.jsonl`: TensorBoard, and Weights & Biases."""
 
+import contextlib
 import importlib.util
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +27,21 @@ def start(settings: Settings, directory: RunDirectory, origin: float) -> list[Tr
     return [*trackers, _Wandb(settings, directory.path)] if settings.run.wandb else trackers
 
 
+@contextlib.contextmanager
+def _hidden(module: str) -> Iterator[None]:
+    """Importing it fails, unless it is loaded already."""
+    loaded = sys.modules.setdefault(module, None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if loaded is None:
+            del sys.modules[module]
+
+
 class _TensorBoard:
     def __init__(self, folder: Path, origin: float) -> None:
-        from tensorboardX.event_file_writer import EventsWriter
+        with _hidden("torch"):  # it would import that for one annotation, which takes a second
+            from tensorboardX.event_file_writer import EventsWriter
 
         self.path, self.origin = folder / EVENTS, origin
         with files.writing(self.path):

@@ -1,10 +1,13 @@
 """Runs with directories: the loop, stopped and saved when their records or a signal call for it."""
 
 import contextlib
+import shlex
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -12,19 +15,20 @@ from jaxppo import cluster, envs, loop
 from jaxppo.errors import WorkerError
 from jaxppo.runs import files, learner, report
 from jaxppo.runs.directory import RunDirectory
-from jaxppo.runs.learner import Custom, Origin
+from jaxppo.runs.learner import Custom
 from jaxppo.runs.progress import Progress
 from jaxppo.runs.record import Record
 from jaxppo.runs.settings import Settings
 from jaxppo.runs.signals import Interrupted, Signals
+from jaxppo.runs.weights import Origin
 from jaxppo.sharding import Shards
-from jaxppo.types import Agent, Env
 
 Job = tuple[Settings, RunDirectory]
 
 
 @dataclass(frozen=True)
 class Trainer:
+    run_dir: Path  # that holds all the seeds
     custom: Custom
     origin: Origin
     shards: Shards
@@ -66,21 +70,21 @@ class Trainer:
             for record in records:
                 record.start(agent, env, self.shards, self.origin.policy)
                 cleanup.enter_context(record.logging())
+            starts, steps = [record.state for record in records], settings.run.total_steps
+            results = loop.iterate_together(starts, agent, env, steps, self.shards)
             try:
-                self._iterate(records, agent, env, progress)
+                self._iterate(records, results, progress)
             except (Interrupted, WorkerError) as error:
                 # A worker's fault is known to one process only, and saving takes them all.
                 if isinstance(error, Interrupted) or jax.process_count() == 1:
                     for record in records:
                         record.save()
-                    where = ", ".join(str(record.directory.path) for record in records)
-                    step = records[0].step
-                    error.add_note(f"saved step {step:,} in {where}: continue with --resume")
+                    flags = f"--run-dir {shlex.quote(str(self.run_dir))} --resume"
+                    error.add_note(f"saved step {records[0].step:,}: continue with {flags}")
                 raise
 
-    def _iterate(self, records: list[Record], agent: Agent, env: Env, progress: Progress) -> None:
-        run, starts = records[0].settings.run, [record.state for record in records]
-        results = loop.iterate_together(starts, agent, env, run.total_steps, self.shards)
+    def _iterate(self, records: list[Record], results: Iterator[Any], progress: Progress) -> None:
+        run = records[0].settings.run
         active, saved_at, first = records, time.monotonic(), True
         while True:
             for record in active:
@@ -101,9 +105,9 @@ class Trainer:
             before = time.monotonic()
             latest = next(results)
             seconds, first = None if first else time.monotonic() - before, False
-            for record, result in zip(records, latest, strict=True):
+            for record, (state, metrics) in zip(records, latest, strict=True):
                 if record in active:
-                    record.add(*result, seconds)
+                    record.add(state, metrics, seconds)
             _show(progress, active)
 
 

@@ -57,12 +57,13 @@ def test_noise_is_uniform_then_gaussian_and_differs_in_each_row_and_axis():
         np.testing.assert_allclose(np.cov(action.T) / spread**2, np.eye(2), atol=0.07)
 
 
-def test_learning_waits_for_its_start_and_noise_decays():
+@pytest.mark.parametrize(("final", "halfway"), [(0.01, 0.1), (0.0, 0.5)])
+def test_learning_waits_for_its_start_and_noise_decays(final, halfway):
     env = probes.on_device(probes.TARGET, 8)
-    config = td3.Config(**SMALL, exploration_noise=1.0, final_noise=0.01)
+    config = td3.Config(**SMALL, exploration_noise=1.0, final_noise=final)
     log = [m for _, m in jaxppo.iterate(KEY, td3.make(env.spec, config), env, 6 * 64)]
     assert [m["updates"] for m in log] == [0, 0, 0, 16, 32, 48]
-    assert log[3]["noise"] == pytest.approx(0.1)
+    assert log[3]["noise"] == pytest.approx(halfway)
 
 
 def test_discrete_actions_are_refused():

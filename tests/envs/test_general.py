@@ -96,3 +96,15 @@ def test_workers_know_an_id_that_only_this_process_registered(monkeypatch):
         steps = [env.step(None, np.zeros((2, 1), "f4"))[1] for _ in range(3)]
     assert [step.truncated.tolist() for step in steps] == [[0, 0], [1, 1], [0, 0]]
     np.testing.assert_allclose(steps[1].frame[:, 2], first.frame[:, 2])  # no gravity, no change
+
+
+def test_a_users_id_is_not_taken_for_the_atari_game_of_that_name(monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec(
+        "Tetris-v0", gymnasium.spec("CartPole-v1").entry_point
+    )
+    with monkeypatch.context() as patch:
+        patch.setitem(gymnasium.registry, "Tetris-v0", spec)
+        mine = envs.configure("Tetris-v0")
+    assert mine.spec.frame_shape == (4,)
+    assert envs.configure("Tetris-v0", spaces=mine.spaces).spec == mine.spec  # as a run stores it
+    assert envs.configure("Tetris-v0").spec.is_picture

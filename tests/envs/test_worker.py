@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from jaxppo import envs
-from jaxppo.envs.games import Games, training_game
+from jaxppo.envs.games import Games
 from jaxppo.envs.worker import Worker
 from jaxppo.errors import WorkerError
 
@@ -43,7 +43,7 @@ def test_a_worker_started_after_a_jit_never_imports_jax(env_id):
     config = envs.configure(env_id)
 
     def loaded_modules():
-        Games(lambda: training_game(config), 1).reset([0])
+        Games(config, 1).reset([0])
         return set(sys.modules)
 
     worker = Worker("worker", loaded_modules, 60)
@@ -62,7 +62,7 @@ def test_a_worker_ends_when_its_parent_is_killed():
 
 def test_memory_is_flat_over_resets():
     config = envs.configure("CarRacing-v3")
-    worker = Worker("worker", lambda: Games(lambda: training_game(config), 1), 60)
+    worker = Worker("worker", lambda: Games(config, 1), 60)
     sizes = []
     for seed in range(300):
         worker.send("reset", [seed])

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 
 import cv2
@@ -10,7 +9,6 @@ import pytest
 import jaxppo
 from benchmarks.scores import play
 from jaxppo import evaluate, ppo, resolve
-from jaxppo.envs.car_racing.config import RacingConfig
 from jaxppo.runs import evaluation
 from jaxppo.runs.policy import Policy
 from tests import probes
@@ -39,27 +37,35 @@ def test_evaluate_scores_what_a_users_own_loop_does_and_films_it(tmp_path, capsy
     assert film.get(cv2.CAP_PROP_FRAME_COUNT) > 200
 
 
-class Uneven(probes.ProbeGame):
+class Uneven(probes.ProbeEnv):
+    def __init__(self):
+        super().__init__(probes.TARGET)
+
     def reset(self, seed):
         self.probe = probes.Probe(lambda t, a: (1.0, t == (99 if seed % 2 else 0), False))
         return super().reset(seed)
 
 
-@dataclasses.dataclass(frozen=True)
-class UnevenConfig(RacingConfig):
-    spec = probes.TARGET.spec
-
-    def game(self, env, training):
-        return Uneven(None)
-
-
 @pytest.mark.parametrize("workers", [1, 2])
 def test_short_episodes_are_not_favoured(workers):
-    settings = resolve.new_run({"env": "CarRacing-v3"})
-    settings = dataclasses.replace(settings, env=UnevenConfig(num_workers=workers))
-    weights = ppo.make(settings.env.spec, settings.agent).init(jax.random.key(0)).policy
-    result = evaluation.evaluate(Policy(settings, weights), episodes=4, seed=0)
+    policy = untrained(env=Uneven, num_workers=workers)
+    result = evaluation.evaluate(policy, episodes=4, seed=0)
     assert (result["returns"], result["mean"]) == ([1, 100, 1, 100], 50.5)
+
+
+class Screenless(Uneven):
+    render_mode = "rgb_array"
+
+    def render(self):
+        raise RuntimeError("no OpenGL here")
+
+
+def test_a_failed_video_costs_neither_the_score_nor_an_older_file(tmp_path, caplog):
+    video = tmp_path / "a.mp4"
+    video.write_text("older")
+    assert evaluation.evaluate(untrained(env=Screenless), 1, 1, video)["returns"] == [100]
+    assert "no video: RuntimeError: no OpenGL here" in caplog.text
+    assert video.read_text() == "older"
 
 
 def test_sampled_scores_do_not_depend_on_the_number_of_workers():

@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import random
+import shlex
 import signal
 import time
 
@@ -12,6 +13,7 @@ import pytest
 import jaxppo
 from jaxppo.envs import subprocess_backend
 from jaxppo.envs.config import TEST_SEED, VALIDATION_SEED
+from jaxppo.envs.games import Games
 from jaxppo.runs import evaluation
 from jaxppo.runs.directory import RunDirectory
 from jaxppo.runs.signals import Interrupted
@@ -184,6 +186,15 @@ def test_an_interrupted_evaluation_is_made_up_and_a_damaged_best_stops_nothing(
     assert jaxppo.load_policy(tmp_path, checkpoint="best").step == 128
 
 
+def test_a_resume_with_no_episodes_drops_an_interrupted_evaluation(tmp_path, monkeypatch, capsys):
+    seeds = script_scores(monkeypatch, [None])
+    args = [*TINY, "--eval-episodes", 1, "--eval-steps", 64, "--total-steps", 64]
+    advice = refusal(capsys, *args, "--run-dir", tmp_path / "a b").partition("continue with ")[2]
+    call(*shlex.split(advice), "--eval-episodes", 0)
+    assert [(x["step"], "eval_score" in x) for x in log_of(tmp_path / "a b")][-1] == (64, False)
+    assert len(seeds) == 1
+
+
 def test_the_best_is_kept_by_validation_score_and_a_target_stops_the_run(tmp_path, monkeypatch):
     seeds = script_scores(monkeypatch, [5.0, 9.0, 2.0, 0.0, 50.0, 0.0])
     args = [*TINY, "--eval-episodes", 1, "--eval-steps", 64, "--run-dir", tmp_path, "--resume"]
@@ -225,10 +236,10 @@ def test_a_stopped_run_saves_says_why_and_leaves_no_child(
 
 
 def test_a_worker_that_raises_is_named_and_the_run_resumes(tmp_path, capsys, monkeypatch):
-    def faulty(config):
-        game, lives = config.game(config.gymnasium_env(), True), list(range(20))
-        game.step = lambda action, step=game.step: (lives.pop(), step(action))[1]
-        return game
+    def faulty(config, count):
+        games, lives = Games(config, count), list(range(20))
+        games.step = lambda actions, step=games.step: (lives.pop(), step(actions))[1]
+        return games
 
     args = [
         *TINY,
@@ -241,7 +252,7 @@ def test_a_worker_that_raises_is_named_and_the_run_resumes(tmp_path, capsys, mon
         "--resume",
     ]
     with monkeypatch.context() as patch:
-        patch.setattr(subprocess_backend, "training_game", faulty)
+        patch.setattr(subprocess_backend, "Games", faulty)
         assert "raised IndexError: pop from empty list; saved step 64" in refusal(capsys, *args)
     call(*args)
     assert [line["step"] for line in log_of(tmp_path)] == [32, 64, 96, 128]

@@ -83,8 +83,8 @@ class AtariConfig(config.Config):
         size = self.frame_size
         return cv2.resize(screen, (size, size), interpolation=cv2.INTER_AREA)[None]
 
-    def controls(self, action: Any) -> int:
-        return int(action)
+    def controls(self, action: Any) -> Any:
+        return action.tolist()
 
 
 def _load_ale() -> None:

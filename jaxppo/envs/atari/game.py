@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 import numpy as np
 
-from jaxppo.envs.config import Game
+from jaxppo.envs.games import Game
 from jaxppo.types import TimeStep
 
 if TYPE_CHECKING:
@@ -34,10 +34,10 @@ class AtariGame(Game):
         self.frames, self.lives = 0, self.ale.lives()
         return self.config.preprocess([self.ale.getScreenGrayscale()])
 
-    def step(self, action: np.ndarray) -> TimeStep:
+    def step(self, controls: int) -> TimeStep:
         reward, screens = 0.0, []
         for left in reversed(range(self.config.action_repeat)):
-            reward += self.ale.act(self.actions[action])
+            reward += self.ale.act(self.actions[controls])
             self.on_frame()
             terminated = self.ale.game_over(with_truncation=False)
             if left < 2 or terminated:

@@ -68,6 +68,11 @@ def _share(edges: np.ndarray, low: Any, high: Any) -> Any:
     return ((high - starts) / width).clip(0, 1) - ((low - starts) / width).clip(0, 1)
 
 
+def zoom_at(seconds: Any) -> Any:
+    """Window pixels per world unit. The camera closes in over the first second."""
+    return c.FIRST_ZOOM + (c.FINAL_ZOOM - c.FIRST_ZOOM) * seconds.clip(max=1)
+
+
 def dress(env: gymnasium.Env, domain: Domain) -> None:
     """Make Gymnasium's CarRacing draw itself in a domain. Its tracks and rules stay as they are."""
     world: Any = env.unwrapped
@@ -81,7 +86,7 @@ def dress(env: gymnasium.Env, domain: Domain) -> None:
             return frame
         rows = np.linspace(0, c.WINDOW_HEIGHT, frame.shape[0] + 1)
         columns = np.linspace(0, c.WINDOW_WIDTH, frame.shape[1] + 1)
-        zoom = c.FIRST_ZOOM + (c.FINAL_ZOOM - c.FIRST_ZOOM) * min(world.t, 1)
+        zoom = zoom_at(np.float64(world.t))
         planes = overlay(domain, list(frame.transpose(2, 0, 1)), (rows, columns), zoom, np.eye(3))
         return np.stack(planes, axis=-1).round().astype(np.uint8)
 

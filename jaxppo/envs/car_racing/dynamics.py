@@ -25,6 +25,7 @@ INERTIA = HULL_INERTIA + WHEEL_ORBIT_INERTIA + 4 * WHEEL_YAW_INERTIA
 
 ENGINE_POWER = 40_000.0
 WHEEL_SPIN_INERTIA = 1.6
+STALL_SPIN = 5  # bounds the torque of a wheel at rest
 GAS_RAMP = 0.1
 BRAKE_RATE, BRAKE_LOCK = 15.0, 0.9
 TYRE_STIFFNESS = 82.0
@@ -130,7 +131,8 @@ def _limit(x: Array, y: Array, most: Array | float) -> tuple[Array, Array]:
 
 
 def _power_and_brake(spin: Array, gas: Array, brake: Array) -> Array:
-    spin += (1 - FRONT) * gas * (DT * ENGINE_POWER / WHEEL_SPIN_INERTIA) / (jnp.abs(spin) + 5)
+    push = (1 - FRONT) * gas * (DT * ENGINE_POWER / WHEEL_SPIN_INERTIA)
+    spin += push / (jnp.abs(spin) + STALL_SPIN)
     slowing = BRAKE_RATE * jnp.maximum(brake, 0)
     # 0.9 as a float32 is just under the float64 that Gymnasium compares it with.
     return jnp.where(brake > BRAKE_LOCK, 0, spin - jnp.clip(spin, -slowing, slowing))

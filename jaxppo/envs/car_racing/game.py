@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from jaxppo.envs.car_racing import shaping
-from jaxppo.envs.config import Game
+from jaxppo.envs.games import Game
 from jaxppo.types import TimeStep
 
 if TYPE_CHECKING:
@@ -33,9 +33,8 @@ class RacingGame(Game):
             self.memory = shaping.remember(self._standing())
         return self.config.preprocess([frame])
 
-    def step(self, action: np.ndarray) -> TimeStep:
-        controls, total = self.config.controls(action), 0.0
-        self.tally = self.tally._replace(bonus=0.0)
+    def step(self, controls: np.ndarray) -> TimeStep:
+        total, self.tally = 0.0, self.tally._replace(bonus=0.0)
         for left in reversed(range(self.config.action_repeat)):
             self.watched = left == 0
             frame, reward, terminated, truncated, info = self.env.step(controls)

@@ -22,7 +22,7 @@ from jaxppo.envs.car_racing.track import NOWHERE, Tracks, joint_at, look_up, nea
 
 RGB = np.eye(3, dtype=np.float32)
 KERB_RED = np.array([255, 0, 0], np.float32)
-TYRE_STRIPE = 77.0
+TYRE_STRIPE, STRIPE_RADIANS = 77.0, 1.2
 # The hull is symmetric. Each piece runs from one y to another, between two half widths.
 HULL = np.array(
     [
@@ -170,16 +170,15 @@ def _add_car(scene: Array, race: Race, view: View) -> Array:
 
 
 def _stripe(phase: Array) -> tuple[Array, Array]:
-    """The middle and half length, from above, of the 1.2 radians of a tyre that are painted."""
-    ends = jnp.stack([phase, phase + 1.2])
+    """The middle and half length, from above, of the part of a tyre that is painted."""
+    ends = jnp.stack([phase, phase + STRIPE_RADIANS])
     reach = jnp.where(jnp.sin(ends) > 0, jnp.sign(jnp.cos(ends)), jnp.cos(ends))
     half = jnp.where((jnp.sin(ends) > 0).all(0), 0, jnp.abs(reach[0] - reach[1]) / 2)
     return dynamics.WHEEL_RADIUS * reach.mean(0), dynamics.WHEEL_RADIUS * half
 
 
 def _zoom(race: Race) -> Array:
-    """Window pixels per world unit. The camera closes in over the first second."""
-    return c.FIRST_ZOOM + (c.FINAL_ZOOM - c.FIRST_ZOOM) * jnp.minimum((race.frames + 1) * c.DT, 1)
+    return domains.zoom_at(jnp.asarray(race.frames + 1) * c.DT)
 
 
 def _from_camera(rows: np.ndarray, columns: np.ndarray, zoom: Array) -> tuple[Array, Array]:

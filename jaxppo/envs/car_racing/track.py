@@ -16,7 +16,8 @@ from jaxppo.envs.car_racing.constants import TILE_LENGTH
 CHECKPOINTS = 12
 DRAWS = (CHECKPOINTS, 2)
 RADIUS = 150.0
-TURN_RATE = 0.31
+# The walk turns towards its checkpoint by how far, in scaled units, that lies to one side.
+ASIDE_SCALE, DEAD_BAND, TURN_GAIN, TURN_RATE = 6, 0.3, 0.001, 0.31
 START_BEARING = -math.pi / CHECKPOINTS
 MAX_WALK = 2500
 KERB_RUN = 4
@@ -96,10 +97,11 @@ def _walk(draws: Array) -> tuple[Array, ...]:
         bearing -= math.tau * (goal == CHECKPOINTS)
         goal %= CHECKPOINTS
         cos, sin = jnp.cos(heading), jnp.sin(heading)
-        aside = 6 * (cos * (goal_x[goal] - x) + sin * (goal_y[goal] - y))
+        aside = ASIDE_SCALE * (cos * (goal_x[goal] - x) + sin * (goal_y[goal] - y))
         heading -= math.tau * (heading - bearing > 1.5 * math.pi)
         heading += math.tau * (heading - bearing < -1.5 * math.pi)
-        turn = jnp.where(jnp.abs(aside) > 0.3, jnp.clip(-0.001 * aside, -TURN_RATE, TURN_RATE), 0)
+        turn = jnp.clip(-TURN_GAIN * aside, -TURN_RATE, TURN_RATE)
+        turn = jnp.where(jnp.abs(aside) > DEAD_BAND, turn, 0)
         x, y = x - sin * TILE_LENGTH, y + cos * TILE_LENGTH
         row = bearing, heading + turn / 2, x, y, walking
         return (x, y, heading + turn, goal, laps, below), row

@@ -32,16 +32,17 @@ class State(NamedTuple):
 
 
 def make(config: RacingConfig) -> Env:
-    reset, step = partial(_reset, config), jax.jit(partial(_step, config))
+    reset = partial(_reset, config, jax.jit(partial(_first_episodes, config)))
+    step = jax.jit(partial(_step, config))
     axes = State(SHARED, SHARED, SHARED, 0, SHARED)  # type: ignore[arg-type]
     refresh = partial(_refresh, config)
     return Env(config.spec, config.num_envs, True, reset, step, refresh, env_axes=axes)
 
 
-def _reset(config: RacingConfig, key: Array) -> tuple[State, TimeStep]:
+def _reset(config: RacingConfig, first_episodes: Any, key: Array) -> tuple[State, TimeStep]:
     key = jax.random.key_data(key)
     tracks = pool.first(key, pool.generation_size(config.num_envs))
-    episodes, timestep = jax.jit(partial(_first_episodes, config))(tracks)
+    episodes, timestep = first_episodes(tracks)
     return State(key, jnp.int32(0), jnp.int32(0), episodes, tracks), timestep
 
 

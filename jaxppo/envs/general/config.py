@@ -44,9 +44,10 @@ class GeneralConfig(config.Config):
         if self.backend != "subprocess" and (self.env != FROM_PYTHON or callable(self.source)):
             raise UsageError(f"{self.env} runs on --backend subprocess, not {self.backend}")
         if not self.spaces:
-            object.__setattr__(self, "spaces", self._measure_spaces())
+            object.__setattr__(self, "spaces", self._measured_spaces)
 
-    def _measure_spaces(self) -> dict[str, Any]:
+    @cached_property
+    def _measured_spaces(self) -> dict[str, Any]:
         if isinstance(self.source, Env):
             return described.of_spec(self.source.spec)
         try:
@@ -78,7 +79,7 @@ class GeneralConfig(config.Config):
     def require_gymnasium(self) -> None:
         if self.env == FROM_PYTHON and not callable(self.source):
             raise UsageError("the run's environment is a Python object, with no Gymnasium id")
-        if (now := self._measure_spaces()) != self.spaces:
+        if (now := self._measured_spaces) != self.spaces:
             raise UsageError(f"{self.env}'s spaces have changed, from {self.spaces} to {now}")
 
     @cached_property
@@ -126,9 +127,10 @@ class GeneralConfig(config.Config):
     def controls(self, action: Any) -> Any:
         space = self.spaces["action"]
         if "count" in space:
-            return int(action) + space["start"]
+            return (action + space["start"]).tolist()
         low, high = self._bounds
-        return config.to_box(np.asarray(action).reshape(low.shape), low, high).astype(low.dtype)
+        shaped = action.reshape(action.shape[:-1] + low.shape)
+        return config.to_box(shaped, low, high).astype(low.dtype)
 
     @cached_property
     def _bounds(self) -> np.ndarray:

@@ -1,11 +1,11 @@
 """Any Gymnasium environment, behind the agent's preprocessing and action repeat."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 import numpy as np
 
-from jaxppo.envs.config import Game
+from jaxppo.envs.games import Game
 from jaxppo.types import TimeStep
 
 if TYPE_CHECKING:
@@ -23,8 +23,8 @@ class GeneralGame(Game):
         self.steps = 0
         return self.config.preprocess([self.env.reset(seed=seed)[0]])
 
-    def step(self, action: np.ndarray) -> TimeStep:
-        controls, total = self.config.controls(action), 0.0
+    def step(self, controls: Any) -> TimeStep:
+        total = 0.0
         for _ in range(self.config.action_repeat):
             obs, reward, terminated, truncated, _ = self.env.step(controls)
             total += float(reward)

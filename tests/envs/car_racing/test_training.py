@@ -58,7 +58,7 @@ def test_the_device_and_gymnasium_shape_an_episode_alike(config, action):
     episode = training.Episode(start, memory, False, np.int32(0) if config.tallies else None)
     play, gaps = jax.jit(lambda episode: training._play(config, tracks, episode, action)), []
     while not episode.done:
-        (episode, ours), theirs = play(episode), game.step(action)
+        (episode, ours), theirs = play(episode), game.step(config.controls(action))
         assert (ours.terminated, ours.truncated) == (theirs.terminated, theirs.truncated)
         gaps.append(abs(ours.reward - theirs.reward))
     assert len(gaps) >= 20
@@ -109,7 +109,7 @@ def test_the_device_draws_a_domain_as_gymnasium_does(domain, picture, size):
     config = envs.configure("CarRacing-v3", dashboard_reader=False, shaping=False, **settings)
     game = config.game(config.gymnasium_env(), training=False)
     game.reset(2)
-    theirs = game.step(np.array([0, -1], "f4")).frame
+    theirs = game.step(config.controls(np.array([0, -1], "f4"))).frame
     tracks, _, start = mirror.seeded_state(2)
     ours = jax.jit(lambda now: training.observe(config, tracks, now))(start._replace(frames=60))
     assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)

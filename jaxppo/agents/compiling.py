@@ -1,0 +1,14 @@
+"""How the functions of any agent are compiled."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jaxppo.hardware import HASTY_OPTIONS, jit_anywhere
+
+Function = Callable[..., Any]
+
+
+def compiled(agent: Any) -> tuple[Function, Function, Function, Function]:
+    """The first four fields of an `Agent`, from the methods of the same names."""
+    init = jit_anywhere(agent.init, HASTY_OPTIONS)
+    return init, jit_anywhere(agent.act), jit_anywhere(agent.mode), jit_anywhere(agent.update)

@@ -4,8 +4,6 @@ Run `python -m benchmarks.convolution`. It compares `ConvStack` and `Dense` with
 convolution on a CPU is far slower inside `lax.scan` than outside.
 """
 
-import statistics
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,7 +14,7 @@ import numpy as np
 import optax
 from jax.typing import DTypeLike
 
-from benchmarks import output
+from benchmarks import output, timing
 from jaxppo.hardware import CPU_OPTIONS
 from jaxppo.networks.conv import ConvStack
 from jaxppo.networks.dense import Dense
@@ -47,14 +45,18 @@ class Ours(nn.Module):
 
 
 class Plain(nn.Module):
+    """As other JAX trainers write it."""
+
     shape: Shape
+    outputs: int = OUTPUTS
 
     @nn.compact
     def __call__(self, pictures: jax.Array) -> jax.Array:
         x = pictures.transpose(0, 2, 3, 1) / 255
         for channels, size, stride in self.shape.layers:
             x = nn.relu(nn.Conv(channels, (size, size), stride, "VALID")(x))
-        return nn.Dense(OUTPUTS)(nn.relu(nn.Dense(self.shape.hidden)(x.reshape(len(x), -1))))
+        x = nn.relu(nn.Dense(self.shape.hidden)(x.reshape(len(x), -1)))
+        return nn.Dense(self.outputs)(x)
 
 
 def trainer(network: nn.Module, scan: bool) -> tuple[Callable, Callable]:
@@ -88,13 +90,14 @@ def milliseconds(network: nn.Module, minibatches: jax.Array, scan: bool, options
     """The median time per minibatch, over about two seconds after a warm-up."""
     init, train = trainer(network, scan)
     train = jax.jit(train, donate_argnums=0, compiler_options=options)
-    state = jax.block_until_ready(train(jax.jit(init)(minibatches[0]), minibatches))
-    seconds: list[float] = []
-    while sum(seconds) < 2:
-        start = time.perf_counter()
-        state = jax.block_until_ready(train(state, minibatches))
-        seconds.append(time.perf_counter() - start)
-    return 1000 * statistics.median(seconds) / len(minibatches)
+    state = jax.jit(init)(minibatches[0])
+
+    def run() -> Any:
+        nonlocal state
+        state = train(state, minibatches)
+        return state
+
+    return 1000 * timing.median(run, 2) / len(minibatches)
 
 
 def main() -> None:

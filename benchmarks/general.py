@@ -4,14 +4,12 @@ Stable-Baselines3 gets the run's own sizes, networks and normalisation, and its 
 process, which is its fastest for these. It has no Beta policy, and uses its Gaussian.
 """
 
-import json
+import statistics
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks import output, scores
-from benchmarks.process import run_python
+from benchmarks import output, process, scores, timing
 
 BUDGETS = {
     "CartPole-v1": 100_000,
@@ -21,7 +19,7 @@ BUDGETS = {
 }
 
 
-def sb3_rate(run_dir: Path, seconds: float) -> float:
+def sb3_rate(run_dir: str, seconds: float) -> float:
     """Runs in the child process."""
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
@@ -33,11 +31,8 @@ def sb3_rate(run_dir: Path, seconds: float) -> float:
     env = DummyVecEnv([partial(settings.env.gymnasium_env)] * settings.env.num_envs)
     env = VecNormalize(env, norm_obs=config.norm_obs, norm_reward=config.norm_reward)
     model = sb3_ppo.like(config, env, settings.env.spec.is_picture)
-    model.learn(settings.batch_size)
-    start, before = time.perf_counter(), model.num_timesteps
-    while time.perf_counter() - start < seconds:
-        model.learn(settings.batch_size, reset_num_timesteps=False)
-    return (model.num_timesteps - before) / (time.perf_counter() - start)
+    iteration = partial(model.learn, settings.batch_size, reset_num_timesteps=False)
+    return settings.batch_size / statistics.fmean(timing.calls(iteration, seconds))
 
 
 def main() -> None:
@@ -45,23 +40,18 @@ def main() -> None:
     parser.add_argument("--envs", nargs="+", choices=BUDGETS, default=list(BUDGETS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--seconds", type=float, default=4, help="for Stable-Baselines3")
-    parser.add_argument("--child", type=Path, help="a run for Stable-Baselines3 to follow")
     args = parser.parse_args()
-    if args.child:
-        print(json.dumps(sb3_rate(args.child, args.seconds)))
-        return
     args.out.mkdir(parents=True, exist_ok=True)
     folder, rows = Path(tempfile.mkdtemp(prefix="general-", dir=args.out)), []
     for i, env in enumerate(args.envs):
-        flags, ours = ["--env", env, "--total-steps", str(BUDGETS[env])], []
+        flags = ["--env", env, "--total-steps", str(BUDGETS[env])]
         for seed in args.seeds:
             run_dir = folder / f"{i}-{seed}"
             row = scores.measure(run_dir, [*flags, "--seed", str(seed)], 100, untouched=False)
-            ours.append({"env": env, "seed": seed} | row)
-        child = ["--child", str(run_dir), "--seconds", str(args.seconds)]
-        rate = float(run_python("-m", "benchmarks.general", *child)[0].splitlines()[-1])
-        rows += [row | {"sb3 steps/s": rate, "x sb3": row["steps/s"] / rate} for row in ours]
-        print(rows[-1], flush=True)
+            rate = process.call(sb3_rate, str(run_dir), args.seconds).result
+            row |= {"sb3 steps/s": rate, "x sb3": row["steps/s"] / rate}
+            rows.append({"env": env, "seed": seed} | row)
+            print(rows[-1], flush=True)
     output.publish(args.out / "general.json", rows)
 
 

@@ -1,15 +1,13 @@
 """Does `atari` learn Breakout as the PyTorch baseline does? The start of the 10M-step schedule."""
 
 import itertools
-import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks import output
-from benchmarks.process import run_python
+from benchmarks import output, process
 
 TRAINERS = ("jaxppo", "torch-tuned")
 BINS = 20
@@ -45,15 +43,10 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=500_000)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
-    parser.add_argument("--child", nargs=2, help="a trainer and a seed, to run in this process")
     args = parser.parse_args()
-    if args.child:
-        print(json.dumps(curve(args.child[0], int(args.child[1]), args.steps)))
-        return
 
     def run(job: tuple[str, int]) -> list[float]:
-        child = ["--child", *map(str, job), "--steps", str(args.steps)]
-        return json.loads(run_python("-m", "benchmarks.learning", *child)[0].splitlines()[-1])
+        return process.call(curve, *job, args.steps).result
 
     with ThreadPoolExecutor(args.jobs) as pool:
         results = np.array(list(pool.map(run, itertools.product(TRAINERS, args.seeds))))

@@ -3,17 +3,14 @@
 Ours include sampling, stacking and new priorities. PyTorch's are handed one ready batch.
 """
 
-import json
 import statistics
-import time
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from benchmarks import output
-from benchmarks.process import run_python
+from benchmarks import output, process, timing
 from jaxppo import Rollout, hardware, resolve, td3
 from jaxppo.runs.settings import Settings
 
@@ -91,13 +88,12 @@ def theirs(settings: Settings, tuned: bool) -> Callable[[], int]:
 def measure(case: str, trainer: str, seconds: float) -> dict[str, Any]:
     """Runs in the child process."""
     given = {"env": "CarRacing-v3", "learning_starts": 0} | CASES[case][0]
-    settings, rates = resolve.new_run(given), []
+    settings = resolve.new_run(given)
     tuned = trainer == "torch-tuned"
     run, gigabytes = ours(settings) if trainer == "jaxppo" else (theirs(settings, tuned), None)
-    run()
-    end = time.perf_counter() + seconds
-    while (start := time.perf_counter()) < end:
-        rates.append(run() / (time.perf_counter() - start))
+    counts = []
+    times = timing.calls(lambda: counts.append(run()), seconds)
+    rates = np.divide(counts[1:], times).tolist()
     low, high = np.quantile(rates, [0.1, 0.9]).tolist()
     return {"updates/s": statistics.median(rates), "10%": low, "90%": high, "replay GB": gigabytes}
 
@@ -107,17 +103,12 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--trainers", nargs="+", help="only these")
     parser.add_argument("--seconds", type=float, default=4, help="timed for each row")
-    parser.add_argument("--child", nargs=2, help="a case and a trainer, to run in this process")
     args = parser.parse_args()
-    if args.child:
-        print(json.dumps(measure(*args.child, args.seconds)))
-        return
     rows = []
     for case in args.cases:
         for trainer in (x for x in CASES[case][1] if x in (args.trainers or [x])):
-            child = ["--child", case, trainer, "--seconds", str(args.seconds)]
-            printed, _, gigabytes = run_python("-m", "benchmarks.off_policy", *child)
-            row = json.loads(printed.splitlines()[-1]) | {"peak GB": gigabytes}
+            child = process.call(measure, case, trainer, args.seconds)
+            row = child.result | {"peak GB": child.gigabytes}
             rows.append({"case": case, "trainer": trainer} | row)
             print(rows[-1], flush=True)
     output.publish(args.out / "off_policy.json", rows)

@@ -1,21 +1,32 @@
-"""A child process, with its wall time and peak memory."""
+"""Child processes, with their wall time and peak memory."""
 
+import importlib
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 
-def run_python(*args: str, cache: str | None = None) -> tuple[str, float, float]:
-    """Its output, its seconds, and its peak resident GB. With no `cache` folder it starts cold."""
+class Finished(NamedTuple):
+    result: Any
+    seconds: float
+    gigabytes: float
+
+
+def run_python(*args: object, cache: str | None = None) -> Finished:
+    """The result is its output. With no `cache` folder it starts cold."""
     if cache is None:
         with tempfile.TemporaryDirectory() as empty:
             return run_python(*args, cache=empty)
     start = time.perf_counter()
     # Several children may share a GPU.
     environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "XDG_CACHE_HOME": cache}
-    command = [sys.executable, *args]
+    command = [sys.executable, *map(str, args)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as child:
         assert child.stdout is not None
         printed = child.stdout.read()
@@ -23,4 +34,24 @@ def run_python(*args: str, cache: str | None = None) -> tuple[str, float, float]
     if status:
         raise RuntimeError(f"failed: {' '.join(command)}")
     unit = 1 if sys.platform == "darwin" else 1024
-    return printed, time.perf_counter() - start, usage.ru_maxrss * unit / 1e9
+    return Finished(printed, time.perf_counter() - start, usage.ru_maxrss * unit / 1e9)
+
+
+def call(function: Callable[..., Any], *args: Any) -> Finished:
+    """A function of a benchmark, in a fresh process. Its arguments and result must be JSON."""
+    module = sys.modules[function.__module__].__spec__.name
+    child = run_python("-m", "benchmarks.process", module, function.__name__, json.dumps(args))
+    return child._replace(result=json.loads(child.result.splitlines()[-1]))
+
+
+def train(run_dir: Path, *flags: object, cache: str | None = None) -> Finished:
+    """The command, with no evaluation. The result is the run's summary, if it is one run."""
+    flags = *flags, "--eval-episodes", 0, "--run-dir", run_dir
+    child = run_python("-m", "jaxppo.train", *flags, cache=cache)
+    summary = run_dir / "summary.json"
+    return child._replace(result=json.loads(summary.read_text()) if summary.exists() else None)
+
+
+if __name__ == "__main__":
+    home, name, arguments = sys.argv[1:]
+    print(json.dumps(getattr(importlib.import_module(home), name)(*json.loads(arguments))))

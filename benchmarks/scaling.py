@@ -3,7 +3,6 @@
 On a CPU the devices are virtual, and share the cores that one device already uses.
 """
 
-import json
 import socket
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -12,19 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import output
-from benchmarks.process import run_python
+from benchmarks import output, process
+from benchmarks.process import train
 
 CASES = {
     "racer-quick": ["--env", "CarRacing-v3", "--preset", "racer-quick"],
     "atari": ["--env", "Breakout-v5", "--total-steps", "8192"],
 }
-SEEDS = 4
 
 
-def train(run_dir: Path, flags: list[str], cache: str | None = None) -> float:
-    command = ["-m", "jaxppo.train", *flags, "--eval-episodes", "0", "--run-dir", str(run_dir)]
-    return run_python(*command, cache=cache)[1]
+def most_devices() -> int:
+    import jax
+
+    return 2 if jax.default_backend() == "cpu" else jax.device_count()
 
 
 def spread(run_dir: Path, flags: list[str], devices: int, processes: int) -> dict[str, Any]:
@@ -36,38 +35,42 @@ def spread(run_dir: Path, flags: list[str], devices: int, processes: int) -> dic
         for i in range(processes)
     ]
     with ThreadPoolExecutor(processes) as pool:
-        seconds = max(pool.map(lambda flags: train(run_dir, flags), commands))
+        children = list(pool.map(lambda flags: train(run_dir, *flags), commands))
     with np.load(max(run_dir.glob("checkpoints/step-*.npz"))) as saved:
         size = sum(saved[x].nbytes for x in saved.files if x.startswith("agent/policy/params/"))
-    rate = json.loads((run_dir / "summary.json").read_text())["steps_per_second"]
+    rate, seconds = children[0].result["steps_per_second"], max(x.seconds for x in children)
     row = {"devices": devices, "processes": processes, "steps/s": rate, "seconds": seconds}
     return row | {"MB of gradient": size / 1e6}
 
 
-def seeds(folder: Path, flags: list[str]) -> list[dict[str, Any]]:
-    """Both start cold. The four commands share a compilation cache, as they would for a user."""
-    together = train(folder / "together", [*flags, "--num-seeds", str(SEEDS)])
+def seeds(folder: Path, flags: list[str], count: int) -> list[dict[str, Any]]:
+    """Both start cold. Separate commands share a compilation cache, as they would for a user."""
+    together = train(folder / "together", *flags, "--num-seeds", count).seconds
     with tempfile.TemporaryDirectory() as cache:
-        apart = sum(train(folder / str(i), [*flags, "--seed", str(i)], cache) for i in range(SEEDS))
+        runs = [train(folder / str(i), *flags, "--seed", i, cache=cache) for i in range(count)]
     return [
-        {"case": f"racer-quick, {SEEDS} seeds in one command", "seconds": together},
-        {"case": f"racer-quick, {SEEDS} commands", "seconds": apart},
+        {"case": f"racer-quick, {count} seeds in one command", "seconds": together},
+        {"case": f"racer-quick, {count} commands", "seconds": sum(x.seconds for x in runs)},
     ]
 
 
 def main() -> None:
     parser = output.parser(__doc__)
-    parser.add_argument("--devices", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--seeds", type=int, default=4, help="to compare in one command; 0 skips")
+    parser.add_argument("--devices", type=int, nargs="+", help="by default 1, and 2 or all GPUs")
     parser.add_argument("--processes", type=int, nargs="*", default=[2], help="of one device each")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     folder, rows = Path(tempfile.mkdtemp(prefix="scaling-", dir=args.out)), []
-    for case, flags in CASES.items():
-        for shape in [*((n, 1) for n in args.devices), *((n, n) for n in args.processes)]:
+    devices = args.devices or sorted({1, process.call(most_devices).result})
+    for case in args.cases:
+        for shape in [*((n, 1) for n in devices), *((n, n) for n in args.processes)]:
             run_dir = folder / "-".join(map(str, (case, *shape)))
-            rows.append({"case": case} | spread(run_dir, flags, *shape))
+            rows.append({"case": case} | spread(run_dir, CASES[case], *shape))
             print(rows[-1], flush=True)
-    output.publish(args.out / "scaling.json", rows + seeds(folder, CASES["racer-quick"]))
+    rows += seeds(folder, CASES["racer-quick"], args.seeds) if args.seeds else []
+    output.publish(args.out / "scaling.json", rows)
 
 
 if __name__ == "__main__":

@@ -15,8 +15,7 @@ import gymnasium
 import numpy as np
 
 import jaxppo
-from benchmarks import output
-from benchmarks.process import run_python
+from benchmarks import output, process
 from jaxppo.envs.config import count_cores
 
 # A finished lap scores at least this, and nothing else can.
@@ -43,9 +42,7 @@ def own_loop(run_dir: Path, env_id: str, episodes: int) -> np.ndarray:
 
 
 def measure(run_dir: Path, flags: list[str], episodes: int, untouched: bool) -> dict[str, Any]:
-    train = ["-m", "jaxppo.train", *flags, "--eval-episodes", "0", "--run-dir", str(run_dir)]
-    _, seconds, gigabytes = run_python(*train)
-    summary = json.loads((run_dir / "summary.json").read_text())
+    summary, seconds, gigabytes = process.train(run_dir, *flags)
     row = {"steps": summary["steps"], "steps/s": summary["steps_per_second"]}
     row |= {"seconds": seconds, "peak GB": gigabytes}
     env_id = json.loads((run_dir / "config.json").read_text())["env"]
@@ -55,7 +52,7 @@ def measure(run_dir: Path, flags: list[str], episodes: int, untouched: bool) -> 
         row["score in the simulator"] = float(simulated.mean())
     else:
         evaluate = ["-m", "jaxppo.evaluate", str(run_dir), "--json", "--episodes", str(episodes)]
-        scores = np.array(json.loads(run_python(*evaluate)[0])["returns"])
+        scores = np.array(json.loads(process.run_python(*evaluate).result)["returns"])
     row |= {"score": float(scores.mean()), "std": float(scores.std()), "worst": float(scores.min())}
     return row | ({"laps": int(np.sum(scores >= LAP))} if env_id == "CarRacing-v3" else {})
 

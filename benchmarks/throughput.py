@@ -4,7 +4,6 @@ Every trainer in a case has the same environment, network and settings, but for 
 which shows what the simulator adds. Rates are medians over iterations, the first left out.
 """
 
-import json
 import statistics
 import time
 from pathlib import Path
@@ -12,8 +11,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from benchmarks import output
-from benchmarks.process import run_python
+from benchmarks import output, process
 
 MAIN = ["jaxppo", "torch-tuned", "torch-eager"]
 EAGER = ["jaxppo", "torch-eager"]
@@ -58,9 +56,8 @@ def measure(case: str, trainer: str, seconds: float) -> dict[str, Any]:
 def run_case(case: str, trainers: list[str], seconds: float) -> list[dict[str, Any]]:
     rows = {}
     for trainer in trainers:
-        child = ["-m", "benchmarks.throughput", "--child", case, trainer, "--seconds", str(seconds)]
-        printed, _, gigabytes = run_python(*child)
-        rows[trainer] = json.loads(printed.splitlines()[-1]) | {"peak GB": gigabytes}
+        child = process.call(measure, case, trainer, seconds)
+        rows[trainer] = child.result | {"peak GB": child.gigabytes}
         print(f"{case}, {trainer}: {rows[trainer]['steps/s']:,.0f} steps/s", flush=True)
     bases = [name for name in ("torch-eager", "torch-tuned") if name in rows]
     return [
@@ -92,11 +89,7 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--trainers", nargs="+", help="only these")
     parser.add_argument("--seconds", type=float, default=12, help="timed for each trainer")
-    parser.add_argument("--child", nargs=2, help="a case and a trainer, to run in this process")
     args = parser.parse_args()
-    if args.child:
-        print(json.dumps(measure(*args.child, args.seconds)))
-        return
     rows = []
     for case in args.cases:
         trainers = [name for name in CASES[case][1] if name in (args.trainers or [name])]

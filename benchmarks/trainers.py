@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 import jaxppo
+from benchmarks.convolution import SHAPES, Plain
 from benchmarks.recipe import AtariPool, Iteration, Recipe, Step, VectorEnv
 from jaxppo import envs, hardware, resolve
 from jaxppo.runs import learner
@@ -20,6 +21,7 @@ from jaxppo.runs.settings import Settings
 def run_jaxppo(
     settings: Settings, precision: str = "auto", network: Callable[..., nn.Module] | None = None
 ) -> Iterator[Iteration]:
+    hardware.select_device("auto")  # as the command does
     env, clock = envs.build(settings.env), {"env": 0.0, "collected": 0.0}
 
     def timed_step(state: Any, action: np.ndarray) -> Any:
@@ -44,17 +46,12 @@ def run_jaxppo(
 
 
 class PlainNature(nn.Module):
-    """The Nature CNN as other JAX trainers write it."""
-
     actions: int
 
     @nn.compact
     def __call__(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        x = x.transpose(0, 2, 3, 1) / 255
-        for channels, size, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
-            x = nn.relu(nn.Conv(channels, (size, size), stride, "VALID")(x))
-        x = nn.relu(nn.Dense(512)(x.reshape(len(x), -1)))
-        return nn.Dense(self.actions)(x), nn.Dense(1)(x)[:, 0]
+        outputs = Plain(SHAPES["nature"], self.actions + 1)(x)
+        return outputs[:, 1:], outputs[:, 0]
 
 
 def on_simulator(settings: Settings) -> Iterator[Iteration]:

@@ -18,7 +18,7 @@ def main() -> None:
         rows.append({"run": run.name})
         for domain in DOMAINS:
             flags = ["--json", "--domain", domain, "--episodes", str(args.episodes)]
-            result = json.loads(run_python("-m", "jaxppo.evaluate", str(run), *flags)[0])
+            result = json.loads(run_python("-m", "jaxppo.evaluate", str(run), *flags).result)
             rows[-1][domain] = f"{result['mean']:.0f} +- {result['std']:.0f}"
             print(run.name, domain, rows[-1][domain], flush=True)
     output.publish(args.out / "transfer.json", rows, episodes=args.episodes)

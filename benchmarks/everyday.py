@@ -30,7 +30,7 @@ MANY_EPISODES = {VECTOR: 200, RACING: 8, ATARI: 20}
 SB3 = "import stable_baselines3 as sb3; from stable_baselines3.common import env_util, vec_env; "
 # Its environments and its PPO, with the sizes of our preset.
 SB3_RUNS = {
-    VECTOR: ("env_util.make_vec_env('Acrobot-v1', {})", 16, "'MlpPolicy', n_steps=64"),
+    VECTOR: ("env_util.make_vec_env('Acrobot-v1', {})", 32, "'MlpPolicy', n_steps=32"),
     ATARI: (
         "vec_env.VecFrameStack(env_util.make_atari_env('ale_py:QbertNoFrameskip-v4', {}), 4)",
         8,

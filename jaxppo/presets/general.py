@@ -19,6 +19,9 @@ PRESETS = {
         "any environment that is not pictures",
         _ANY
         | {
+            # A step of the batch has a fixed cost of about that of 20 simple games.
+            "num_envs": 32,
+            "num_steps": 32,
             "update_epochs": 10,
             "gamma": 0.99,
             "gae_lambda": 0.95,

@@ -32,7 +32,8 @@ def _parser() -> cli.Parser:
     from jaxppo.presets import PRESETS
 
     listing = "".join(f"\n  {name:16}{preset.about}" for name, preset in PRESETS.items())
-    epilog = f"presets:{listing}\n\nA preset comes first, then --config, then flags."
+    epilog = f"presets:{listing}\n\nA preset comes first, then --config, then flags. "
+    epilog += "A run's config.json has every value."
     parser = cli.Parser("jaxppo.train", __doc__, epilog)
     add = parser.add_argument
     add("--config", type=Path, metavar="FILE", help="settings, as JSON or TOML")

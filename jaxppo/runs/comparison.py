@@ -82,7 +82,7 @@ def _cells(runs: list[Run]) -> tuple[str, ...]:
         finals = [_late_return(run.lines) for run in runs]
         kind = f"the late {runs[0].settings.env.return_label} while exploring"
     else:
-        return *cells, "-", "-", "no episode has ended"
+        return *cells, "-", "-", "no episode is logged yet"
     mean, bounds = np.mean(finals), "-"
     if len(runs) > 1:
         half = half_interval(finals)

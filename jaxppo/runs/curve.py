@@ -38,8 +38,8 @@ def compare(groups: dict[str, list[Run]], suffix: str) -> bytes:
     handles, names = [], []
     for i, (name, runs) in enumerate(groups.items()):
         if logs := [run.lines for run in runs if run.lines]:
-            for axes, axis in zip(panels, ("step", "seconds"), strict=True):
-                x, curves = _on_one_grid(logs, axis)
+            steps, seconds, curves = _on_one_grid(logs)
+            for axes, x in zip(panels, (steps, seconds), strict=True):
                 style = {"color": f"C{i}", "marker": "o" if x[0] == x[-1] else None}
                 (line,) = axes.plot(x, curves.mean(0), **style)
                 axes.fill_between(x, curves.min(0), curves.max(0), color=f"C{i}", alpha=0.2, lw=0)
@@ -51,16 +51,20 @@ def compare(groups: dict[str, list[Run]], suffix: str) -> bytes:
     return _encode(figure, suffix.lower())
 
 
-def _on_one_grid(logs: list[list[dict[str, Any]]], axis: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each log's returns, averaged in stretches, at points that all of them have reached."""
-    last = min(lines[-1][axis] for lines in logs)
-    grid = np.linspace(min(max(lines[0][axis] for lines in logs), last), last, POINTS)
-    curves = []
+def _on_one_grid(logs: list[list[dict[str, Any]]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Steps that every log has reached, the mean seconds to them, and each log's smoothed returns.
+
+    Seeds need not overlap in time: of those that take turns, only the first has to compile.
+    """
+    last = min(lines[-1]["step"] for lines in logs)
+    grid = np.linspace(min(max(lines[0]["step"] for lines in logs), last), last, POINTS)
+    seconds, curves = [], []
     for lines in logs:
-        points = np.array([(line[axis], line["episode_return"]) for line in lines])
-        means = [part.mean(0) for part in np.array_split(points, min(POINTS, len(points)))]
-        curves.append(np.interp(grid, *np.transpose(means)))
-    return grid, np.array(curves)
+        points = np.array([(x["step"], x["seconds"], x["episode_return"]) for x in lines])
+        seconds.append(np.interp(grid, points[:, 0], points[:, 1]))
+        means = np.array([x.mean(0) for x in np.array_split(points, min(POINTS, len(points)))])
+        curves.append(np.interp(grid, means[:, 0], means[:, 2]))
+    return grid, np.mean(seconds, axis=0), np.array(curves)
 
 
 def _figure(across: list[str], label: str) -> tuple[Any, Any]:

@@ -47,6 +47,7 @@ class Trainer:
                 continue
             records.append(record)
             if cluster.leads():
+                print(f"writing to {directory.path}", flush=True)
                 files.write_atomically(directory.config, settings.to_json().encode())
                 directory.summary.unlink(missing_ok=True)
         if unfinished := [x for x in records if not cluster.largest(x.finished())[0]]:

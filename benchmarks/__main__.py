@@ -43,6 +43,7 @@ def main() -> None:
     parser = output.parser(__doc__)
     parser.add_argument("--minutes", type=float, default=9.8, help="for the whole set")
     args, rows = parser.parse_args(), []
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the child goes too
     end = time.monotonic() + 60 * args.minutes
     for line in SET:
         start = time.monotonic()

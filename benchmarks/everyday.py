@@ -30,7 +30,11 @@ MANY_EPISODES = {VECTOR: 200, RACING: 8, ATARI: 20}
 SB3 = "import stable_baselines3 as sb3; from stable_baselines3.common import env_util, vec_env; "
 # Its environments and its PPO, with the sizes of our preset.
 SB3_RUNS = {
-    VECTOR: ("env_util.make_vec_env('Acrobot-v1', {})", 32, "'MlpPolicy', n_steps=32"),
+    VECTOR: (
+        "env_util.make_vec_env('Acrobot-v1', {})",
+        32,
+        "'MlpPolicy', n_steps=32, device='cpu'",
+    ),
     ATARI: (
         "vec_env.VecFrameStack(env_util.make_atari_env('ale_py:QbertNoFrameskip-v4', {}), 4)",
         8,
@@ -65,7 +69,10 @@ def evaluations(folder: Path) -> Iterator[Row]:
     def theirs(episodes: int) -> Row:
         """Only on Acrobot are two barely trained policies' episodes equally long."""
         make, count, _ = SB3_RUNS[VECTOR]
-        model, env = f"sb3.PPO.load({str(folder / VECTOR)!r})", make.format(min(count, episodes))
+        model, env = (
+            f"sb3.PPO.load({str(folder / VECTOR)!r}, device='cpu')",
+            make.format(min(count, episodes)),
+        )
         code = "from stable_baselines3.common.evaluation import evaluate_policy as score; "
         return "SB3", run_python("-c", f"{SB3}{code}score({model}, {env}, {episodes})").seconds
 
@@ -81,7 +88,7 @@ def policies(folder: Path) -> Iterator[Row]:
         policy, peer = jaxppo.load_policy(folder / f"{name}-cold"), ()
         frames = [policy.config.gymnasium_env().reset(seed=0)[0]] * policy.config.action_repeat
         if name in SB3_RUNS:  # it is handed its input ready made
-            model = PPO.load(folder / name)
+            model = PPO.load(folder / name, device="cpu" if name == VECTOR else "auto")
             obs = model.observation_space.sample()
             peer = "SB3's `predict`", median(partial(model.predict, obs))
         ours = median(lambda policy=policy, frames=frames: list(map(policy, frames)))

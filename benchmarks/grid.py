@@ -30,7 +30,7 @@ CHEAP, DEAR, DEEP = 8192, 512, 8
 
 def settings_for(preset: str, backend: str, count: int) -> Settings | None:
     given: dict[str, Any] = OTHERS.get(preset) or {"env": GAMES[PRESETS[preset].game]}
-    given = given | {"preset": preset, "backend": backend, "num_envs": count}
+    given = given | {"preset": preset, "backend": backend, "num_envs": count, "total_steps": 10**9}
     with contextlib.suppress(UsageError):
         whole = resolve.new_run(given)
         cheap = not whole.env.spec.is_picture and (backend == "jax" or preset in OTHERS)

@@ -24,8 +24,7 @@ def run_python(*args: object, cache: str | None = None) -> Finished:
         with tempfile.TemporaryDirectory() as empty:
             return run_python(*args, cache=empty)
     start = time.perf_counter()
-    # Several children may share a GPU.
-    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "XDG_CACHE_HOME": cache}
+    environment = os.environ | {"XDG_CACHE_HOME": cache}
     command = [sys.executable, *map(str, args)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as child:
         assert child.stdout is not None

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jaxppo import cli
-from jaxppo.errors import UsageError
+from jaxppo.errors import RunError, UsageError
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -33,6 +33,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     result = evaluation.evaluate(policy, args.episodes, args.seed, args.video, args.render)
     result |= {"checkpoint": policy.source, "step": policy.step}
     print(json.dumps(result) if args.json else evaluation.describe(result))
+    if "no_video" in result:
+        raise RunError(f"no video: {result['no_video']}")
 
 
 def _parser() -> cli.Parser:

@@ -21,7 +21,7 @@ CPU_OPTIONS: dict[str, int | str] = {
     # jax 0.10 otherwise drops optimization barriers before it fuses loops.
     "xla_disable_hlo_passes": "cse_barrier_expander",
 }
-# For what runs once. Optimising an agent's `init` takes far longer than running it.
+# For what runs once. Optimising PPO's `init` takes far longer than running it.
 HASTY_OPTIONS: dict[str, int | str] = {"xla_backend_optimization_level": 0}
 
 

@@ -10,13 +10,15 @@ from jaxppo.envs.config import Config
 from jaxppo.envs.general.config import GeneralConfig
 from jaxppo.errors import UsageError, unknown
 from jaxppo.runs.settings import CHANGEABLE, Settings, pick
-from jaxppo.types import Spec
+from jaxppo.types import Env, Spec
 
 
 def new_run(given: dict[str, Any]) -> Settings:
     if not given.get("env"):
         raise UsageError("--env is required, as in --env CarRacing-v3")
-    game, implied = ids.resolve(given)
+    if isinstance(given["env"], Env) and given.get("action_repeat", 1) != 1:
+        raise UsageError("a JAX environment takes no action_repeat: its own step must repeat")
+    game, implied = ids.resolve(given | {"spaces": {}})
     backend = (implied | given).get("backend", fields.by_name(game)["backend"].default)
     spec = None
     if game is GeneralConfig:

@@ -87,6 +87,8 @@ def test_a_factory_a_network_and_an_optimiser_give_a_run(tmp_path, capsys):
 
 def test_a_jax_environment_gives_a_run(tmp_path, capsys):
     env = probes.on_device(probes.RIGHT_ARM, 8)
+    with pytest.raises(ValueError, match="action_repeat"):
+        jaxppo.run(env, tmp_path, action_repeat=4)
     jaxppo.run(env, tmp_path, total_steps=4096)
     assert jaxppo.run(env, tmp_path, total_steps=8192, resume=True)["evaluation"] is None
     assert "in Python" in refusal(capsys, "--run-dir", tmp_path, "--resume", "--total-steps", 9999)

@@ -66,7 +66,7 @@ def make(
     descent = Descent(config, optimizer or adam(config), optimizer is None, axis_name)
     td3 = _TD3(spec, config, *network, inputs, descent, axis_name)
     axes = State(*[SHARED] * 5, replay.ENV_AXES)  # type: ignore[arg-type,call-arg]
-    return Agent(*compiled(td3), config.num_steps, axis_name, axes)
+    return Agent(*compiled(td3, large_state=True), config.num_steps, axis_name, axes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,7 +26,7 @@ def resolve(given: dict[str, Any]) -> tuple[type[Config], dict[str, Any]]:
     """
     env = given["env"]
     if isinstance(env, Env):
-        sizes = {"num_envs": env.num_envs, "frame_stack": env.spec.stack, "action_repeat": 1}
+        sizes = {"num_envs": env.num_envs, "frame_stack": env.spec.stack}
         for name in (name for name, size in sizes.items() if given.get(name, size) != size):
             raise UsageError(f"the environment's {name} is {sizes[name]}, not {given[name]}")
         return GeneralConfig, {"env": FROM_PYTHON, "source": env, "backend": "jax"} | sizes

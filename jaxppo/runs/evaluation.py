@@ -14,7 +14,6 @@ import numpy as np
 
 from jaxppo.envs.worker import Worker
 from jaxppo.errors import UsageError
-from jaxppo.runs.directory import log
 from jaxppo.runs.player import Player
 from jaxppo.runs.policy import Policy
 from jaxppo.runs.video import CODECS
@@ -30,7 +29,7 @@ def evaluate(
         raise UsageError(f"the video must be {' or '.join(CODECS)}, not {video.name}")
     if video is not None and not video.parent.is_dir():
         raise UsageError(f"there is no folder {video.parent} for the video")
-    results: dict[int, tuple[float, bool]] = {}
+    results: dict[int, tuple[float, bool, str]] = {}
     queue = iter(range(episodes))
 
     def lane(worker: Worker, policy: Policy) -> Iterator[None]:
@@ -53,19 +52,19 @@ def evaluate(
         "mean": float(np.mean(returns)),
         "std": float(np.std(returns)),
         "returns": returns,
-        "capped": sum(capped for _, capped in results.values()),
+        "capped": sum(capped for _, capped, _ in results.values()),
         "seed": seed,
         "actions": policy.actions,
         "env": config.env,
         "conditions": config.aids,
         "gymnasium": importlib.metadata.version("gymnasium"),
-    }
+    } | ({"no_video": results[0][2]} if results[0][2] else {})
 
 
 def _episode(
     worker: Worker, policy: Policy, seed: int, video: Path | None
-) -> Generator[None, None, tuple[float, bool]]:
-    """Yields whenever it would have to wait. Returns the score, and whether time ran out."""
+) -> Generator[None, None, tuple[float, bool, str]]:
+    """Yields instead of waiting. Returns the score, whether time ran out, and why no video."""
     policy.reset(seed)
     worker.send("reset", seed, video)
     score = 0.0
@@ -76,11 +75,10 @@ def _episode(
         if over:
             break
         worker.send("step", policy.decide(frame).tolist())
-    if video is not None:
-        worker.send("finish_film")
-        if fault := worker.receive():
-            log.warning("no video: %s", fault)
-    return score, capped
+    if video is None:
+        return score, capped, ""
+    worker.send("finish_film")
+    return score, capped, worker.receive()
 
 
 def in_domain(config: Any, domain: str) -> Any:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxppo.envs.config import Config
+from jaxppo.envs.games import records
 from jaxppo.runs.video import Film
 
 # A frame, the raw reward, whether the game is over, and whether the time limit ended it.
@@ -19,6 +20,7 @@ class Player:
         self.config, self.env = config, config.gymnasium_env("human" if live else "rgb_array")
         self.game = config.game(self.env, training=False)
         self.game.on_frame = self._on_frame  # type: ignore[method-assign]
+        self.action_type = records(config.spec)[0].base
         self.film: Film | None = None
 
     def reset(self, seed: int, video: Path | None) -> Outcome:
@@ -29,8 +31,7 @@ class Player:
         return frame, 0.0, False, False
 
     def step(self, action: list[float] | int) -> Outcome:
-        kind = np.float32 if isinstance(action, list) else int
-        step = self.game.step(self.config.controls(np.array(action, kind)))
+        step = self.game.step(self.config.controls(np.array(action, self.action_type)))
         capped = step.truncated and not step.terminated
         return step.frame, float(step.raw_reward), bool(step.game_over), bool(capped)
 

@@ -61,6 +61,8 @@ def finish(
     print(f"{summary['steps']:,} steps; finished after {summary['seconds']:.1f} s")
     if result:
         print(evaluation.describe(result))
+    if result and "no_video" in result:
+        print(f"no video: {result['no_video']}")
     latest = list(directory.saved("step").values())[-1]
     for path in (latest, directory.metrics, directory.summary, directory.curve, directory.video):
         if path.exists():

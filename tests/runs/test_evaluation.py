@@ -60,11 +60,11 @@ class Screenless(Uneven):
         raise RuntimeError("no OpenGL here")
 
 
-def test_a_failed_video_costs_neither_the_score_nor_an_older_file(tmp_path, caplog):
+def test_a_failed_video_costs_neither_the_score_nor_an_older_file(tmp_path):
     video = tmp_path / "a.mp4"
     video.write_text("older")
-    assert evaluation.evaluate(untrained(env=Screenless), 1, 1, video)["returns"] == [100]
-    assert "no video: RuntimeError: no OpenGL here" in caplog.text
+    result = evaluation.evaluate(untrained(env=Screenless), 1, 1, video)
+    assert (result["returns"], result["no_video"]) == ([100], "RuntimeError: no OpenGL here")
     assert video.read_text() == "older"
 
 

@@ -27,7 +27,7 @@ class GeneralGame(Game):
         total = 0.0
         for _ in range(self.config.action_repeat):
             obs, reward, terminated, truncated, _ = self.env.step(controls)
-            total += float(reward)
+            total += np.asarray(reward).item()
             self.on_frame()
             if terminated or truncated:
                 break

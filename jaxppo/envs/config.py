@@ -75,6 +75,11 @@ class Config(abc.ABC):
         """What a reader of a score should know about how it was got."""
 
     @property
+    def most_lanes(self) -> int:
+        """How many episodes an evaluation's worker may play in step."""
+        return 1
+
+    @property
     def return_label(self) -> str:
         """What the mean raw return of training episodes may be called."""
         return "score"

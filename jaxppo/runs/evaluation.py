@@ -12,11 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from jaxppo.envs.games import records
 from jaxppo.envs.worker import Worker
 from jaxppo.errors import UsageError
-from jaxppo.runs.player import Player
+from jaxppo.runs.player import Ending, Player
 from jaxppo.runs.policy import Policy
 from jaxppo.runs.video import CODECS
+
+# A worker plays a round of episodes in step. This many keep the workers evenly busy.
+LEAST_ROUNDS = 10
 
 
 def evaluate(
@@ -29,56 +33,54 @@ def evaluate(
         raise UsageError(f"the video must be {' or '.join(CODECS)}, not {video.name}")
     if video is not None and not video.parent.is_dir():
         raise UsageError(f"there is no folder {video.parent} for the video")
-    results: dict[int, tuple[float, bool, str]] = {}
-    queue = iter(range(episodes))
+    # Not by the number of workers, which could then change a rounding error.
+    lanes = min(max(episodes // LEAST_ROUNDS, 1), 1 if live else config.most_lanes)
+    rounds = [range(seed, seed + episodes)[i : i + lanes] for i in range(0, episodes, lanes)]
+    endings: dict[int, Ending] = {}
+    queue = enumerate(rounds)
 
-    def lane(worker: Worker, policy: Policy) -> Iterator[None]:
-        for i in queue:
-            results[i] = yield from _episode(worker, policy, seed + i, video if i == 0 else None)
+    def serve(worker: Worker, policy: Policy) -> Iterator[None]:
+        for i, seeds in queue:
+            endings[i] = yield from _round(worker, policy, seeds, lanes, None if i else video)
 
     with contextlib.ExitStack() as cleanup:
-        lanes = {}
-        for i in range(1 if live else config.workers_for(episodes)):
-            worker = Worker(
-                f"evaluation worker {i}", partial(Player, config, live), config.worker_timeout
-            )
+        servers = {}
+        for i in range(1 if live else config.workers_for(len(rounds))):
+            player = partial(Player, config, lanes, live)
+            worker = Worker(f"evaluation worker {i}", player, config.worker_timeout)
             cleanup.callback(worker.close)
-            lanes[worker] = lane(worker, copy.copy(policy))
-        policy.compile()  # while the workers start
-        _run(lanes, config.worker_timeout)
+            servers[worker] = serve(worker, copy.copy(policy))
+        policy.compile(lanes)  # while the workers start
+        _run(servers, config.worker_timeout)
 
-    returns = [results[i][0] for i in range(episodes)]
+    returns = [score for i in range(len(rounds)) for score in endings[i].scores]
     return {
         "mean": float(np.mean(returns)),
         "std": float(np.std(returns)),
         "returns": returns,
-        "capped": sum(capped for _, capped, _ in results.values()),
+        "capped": sum(ending.capped for ending in endings.values()),
         "seed": seed,
         "actions": policy.actions,
         "env": config.env,
         "conditions": config.aids,
         "gymnasium": importlib.metadata.version("gymnasium"),
-    } | ({"no_video": results[0][2]} if results[0][2] else {})
+    } | ({"no_video": endings[0].no_video} if endings[0].no_video else {})
 
 
-def _episode(
-    worker: Worker, policy: Policy, seed: int, video: Path | None
-) -> Generator[None, None, tuple[float, bool, str]]:
-    """Yields instead of waiting. Returns the score, whether time ran out, and why no video."""
-    policy.reset(seed)
-    worker.send("reset", seed, video)
-    score = 0.0
+def _round(
+    worker: Worker, policy: Policy, seeds: range, lanes: int, video: Path | None
+) -> Generator[None, None, Ending]:
+    """An episode of each seed. It yields instead of waiting."""
+    spec = policy.config.spec
+    policy.start(range(seeds.start, seeds.start + lanes))
+    worker.send("reset", seeds, video)
+    action_type = records(spec)[0].base
     while True:
         yield
-        frame, reward, over, capped = worker.receive()
-        score += reward
-        if over:
-            break
-        worker.send("step", policy.decide(frame).tolist())
-    if video is None:
-        return score, capped, ""
-    worker.send("finish_film")
-    return score, capped, worker.receive()
+        if isinstance(answer := worker.receive(), Ending):
+            return answer
+        frames = np.frombuffer(answer, spec.dtype).reshape(lanes, *spec.frame_shape)
+        worker.send("step", policy.decide(frames).astype(action_type).tobytes())
 
 
 def in_domain(config: Any, domain: str) -> Any:
@@ -87,20 +89,20 @@ def in_domain(config: Any, domain: str) -> Any:
     return dataclasses.replace(config, domain=domain, backend="subprocess")
 
 
-def _run(lanes: dict[Any, Iterator[None]], timeout: float) -> None:
+def _run(servers: dict[Any, Iterator[None]], timeout: float) -> None:
     with selectors.PollSelector() as waiting:
-        for worker in lanes:
+        for worker in servers:
             waiting.register(worker, selectors.EVENT_READ)
-        ready = list(lanes)
+        ready = list(servers)
         while True:
             for worker in ready:
-                if next(lanes[worker], StopIteration) is StopIteration:
-                    del lanes[worker]
+                if next(servers[worker], StopIteration) is StopIteration:
+                    del servers[worker]
                     waiting.unregister(worker)
-            if not lanes:
+            if not servers:
                 return
             # If none answers, `receive` names one.
-            ready = [key.fileobj for key, _ in waiting.select(timeout)] or list(lanes)
+            ready = [key.fileobj for key, _ in waiting.select(timeout)] or list(servers)
 
 
 def describe(result: dict[str, Any]) -> str:

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections import deque
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from jaxppo.runs.weights import from_checkpoint
 
 # A game is waiting for a serve once this many pictures in a row were among the last 64.
 STALE_PICTURES, REMEMBERED_PICTURES = 15, 64
+# An episode's counters are its seed and its decisions so far.
+_ONE_DECISION = np.array([0, 1], np.uint32)
 
 
 def load_policy(
@@ -84,55 +87,69 @@ class Policy:
         return f"<jaxppo policy for {self.config.env}, {self.source}>"
 
     def reset(self, seed: int | None = None) -> None:
-        self._seed = self._next_seed if seed is None else seed
-        self._next_seed = self._seed + 1
-        self._obs: Any = np.zeros((1, *self.config.spec.observation_shape), self.config.spec.dtype)
-        self._frames, self._decisions = 0, 0
+        seed = self._next_seed if seed is None else seed
+        self._next_seed, self._frames = seed + 1, 0
         self._previous: list[np.ndarray] = []
-        self._seen: deque[int] = deque(maxlen=REMEMBERED_PICTURES)
-        self._stale = STALE_PICTURES
+        self.start([seed])
 
     def __call__(self, observation: np.ndarray) -> Any:
         repeat = self.config.action_repeat
         if self._frames % repeat == 0:
             frame = self.config.preprocess([*self._previous, np.asarray(observation)])
-            self._controls = self.config.controls(self.decide(frame))
+            self._controls = self.config.controls(self.decide(frame[None])[0])
         elif self._frames % repeat == repeat - 1:
             self._previous = [np.array(observation)]
         self._frames += 1
         return copy.copy(self._controls)
 
-    def decide(self, frame: np.ndarray) -> np.ndarray:
-        """The agent's own action for a preprocessed frame."""
-        counters = np.array([self._seed % 2**32, self._decisions], np.uint32)
-        self._obs, action = self._choose(self.weights, self._obs, frame[None], counters)
-        self._decisions += 1
-        action = np.asarray(action)
-        if not np.isfinite(action).all():
+    def start(self, seeds: Sequence[int]) -> None:
+        """Begin an episode for each seed, to be played in step through `decide`."""
+        self._obs: Any = self._blank(len(seeds), self.config.spec.observation_shape)
+        self._counters = np.array([(seed % 2**32, 0) for seed in seeds], np.uint32)
+        self._waits = [_Wait() for _ in seeds if self._serve is not None]
+
+    def decide(self, frames: np.ndarray) -> np.ndarray:
+        """The agent's own action in each episode, for its preprocessed frame."""
+        self._obs, actions = self._choose(self.weights, self._obs, frames, self._counters)
+        self._counters = self._counters + _ONE_DECISION
+        actions = np.array(actions)
+        if not np.isfinite(actions).all():
             raise RunError("the policy's action is not finite")
-        return np.asarray(self._serve) if self._must_serve(frame) else action
+        for i, wait in enumerate(self._waits):
+            actions[i] = self._serve if wait.is_over(frames[i]) else actions[i]
+        return actions
 
-    def compile(self) -> None:
-        """Do now what the first decision would."""
-        frame = np.zeros((1, *self.config.spec.frame_shape), self.config.spec.dtype)
-        self._choose(self.weights, self._obs, frame, np.zeros(2, np.uint32))
+    def compile(self, episodes: int) -> None:
+        """Do now what the first decision for that many would."""
+        shapes = self.config.spec.observation_shape, self.config.spec.frame_shape
+        blanks = (self._blank(episodes, shape) for shape in shapes)
+        self._choose(self.weights, *blanks, np.zeros((episodes, 2), np.uint32))
 
-    def _choose_traced(
-        self, weights: inputs.Policy, obs: jax.Array, frame: jax.Array, counters: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        seed, decision = counters
-        obs = rollout.push_frame(obs, frame, decision == 0)
-        with jax.default_matmul_precision("highest"):  # or a GPU would round the operands
+    def _blank(self, count: int, shape: tuple[int, ...]) -> np.ndarray:
+        return np.zeros((count, *shape), self.config.spec.dtype)
+
+    def _choose_traced(self, weights: inputs.Policy, *episodes: jax.Array) -> Any:
+        def one(episode: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+            obs, frame, (seed, decision) = episode
+            obs = rollout.push_frame(obs[None], frame[None], decision == 0)
             if self.actions == "mode":
-                return obs, self._agent.mode(weights, obs)[0]
+                return obs[0], self._agent.mode(weights, obs)[0]
             key = jax.random.fold_in(jax.random.key(seed), decision)
-            return obs, self._agent.act(key, weights, obs)[0][0]
+            return obs[0], self._agent.act(key, weights, obs)[0][0]
 
-    def _must_serve(self, frame: np.ndarray) -> bool:
-        """Frames do not tell of lost lives, but a game that waits shows nothing new."""
-        if self._serve is None:
-            return False
-        due, picture = self._stale >= STALE_PICTURES, hash(frame.tobytes())
-        self._stale = self._stale + 1 if picture in self._seen and not due else 0
-        self._seen.append(picture)
+        with jax.default_matmul_precision("highest"):  # or a GPU would round the operands
+            return jax.lax.map(one, episodes)  # a batch would be summed in another order
+
+
+class _Wait:
+    """For a serve. Frames do not tell of lost lives, but a game that waits shows nothing new."""
+
+    def __init__(self) -> None:
+        self.seen: deque[int] = deque(maxlen=REMEMBERED_PICTURES)
+        self.stale = STALE_PICTURES
+
+    def is_over(self, frame: np.ndarray) -> bool:
+        due, picture = self.stale >= STALE_PICTURES, hash(frame.tobytes())
+        self.stale = self.stale + 1 if picture in self.seen and not due else 0
+        self.seen.append(picture)
         return due

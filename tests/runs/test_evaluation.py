@@ -53,6 +53,23 @@ def test_short_episodes_are_not_favoured(workers):
     assert (result["returns"], result["mean"]) == ([1, 100, 1, 100], 50.5)
 
 
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1"])
+def test_episodes_played_in_step_score_as_they_do_alone(env_id):
+    settings = resolve.new_run({"env": env_id, "frame_stack": 2})
+    weights = ppo.make(settings.env.spec, settings.agent).init(jax.random.key(0)).policy
+    policy, env, alone = Policy(settings, weights, "sample", seed=5), gymnasium.make(env_id), []
+    for seed in range(5, 37):
+        obs, score, ends = env.reset(seed=seed)[0], 0, ()
+        policy.reset()
+        while not any(ends):
+            obs, reward, *ends, _ = env.step(policy(obs))
+            score += reward
+        alone.append(score)
+    result = evaluation.evaluate(policy, 32, 5)  # ten rounds of three, and one of two
+    assert result["returns"] == pytest.approx(alone)
+    assert result["capped"] == 32 * (env_id == "Pendulum-v1")
+
+
 class Screenless(Uneven):
     render_mode = "rgb_array"
 
@@ -92,7 +109,7 @@ def test_an_idle_breakout_policy_serves_and_so_ends_promptly():
 
 def test_a_loaded_atari_policy_sees_what_training_showed_it():
     policy, seen = untrained(env="Pong-v5", preset="atari-fast", noop_max=1), []
-    policy.decide = lambda frame: seen.append(frame) or np.array(2)
+    policy.decide = lambda frames: seen.append(frames[0]) or np.array([2])
     game = policy.config.game(policy.config.gymnasium_env(), training=True)
     expected = [game.reset(0), *(game.step(2).frame for _ in range(39))]
     env = policy.config.gymnasium_env()

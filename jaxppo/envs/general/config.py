@@ -98,6 +98,11 @@ class GeneralConfig(config.Config):
     def aids(self) -> str:
         return f"no shaping, frames of {'x'.join(map(str, self._frame_shape))}"
 
+    @property
+    def most_lanes(self) -> int:
+        """A message and a call can cost more than a step (`benchmarks/everyday.py`)."""
+        return 1 if self.spec.is_picture else min(self.num_envs, 16)
+
     def gymnasium_env(self, render_mode: str | None = None) -> gymnasium.Env:
         wanted = render_mode and self.spaces["renders"] and self.source is None
         return self._factory(render_mode=render_mode) if wanted else self._factory()

@@ -17,7 +17,7 @@ from jaxppo.runs.settings import Settings
 # Small networks on large frames leave the replay as much of the time as they can.
 FRAMES = {"dashboard_reader": False, "frame_size": 96, "frame_stack": 4, "minibatch_size": 32}
 FRAMES |= {"conv_channels": (8,), "conv_kernels": (8,), "conv_strides": (8,)}
-DEEP = {"preset": "td3-deep", "buffer_size": 10_000, "updates_per_step": 0.125}
+DEEP = {"preset": "td3-deep", "buffer_size": 10_000}
 CASES: dict[str, tuple[dict[str, Any], list[str]]] = {
     "td3": ({"preset": "td3"}, ["jaxppo", "torch-tuned", "torch-eager"]),
     "td3-deep": (DEEP, ["jaxppo", "torch-tuned", "torch-eager"]),

@@ -133,7 +133,8 @@ class ConvStack(nn.Module):
         return x.reshape(len(x), -1)
 
     def _fused(self, parts: Parts, pictures: jax.Array) -> jax.Array:
-        picture, limit = Picture.in_order(pictures.shape[1:]), fused.CHUNK_VALUES / len(pictures)
+        picture = Picture.in_order(pictures.shape[1:])
+        limit = fused.CHUNK_BYTES / jnp.dtype(self.dtype).itemsize / len(pictures)
         stages, weights, before = [], [], None
         for layer, kernel, bias, norm in parts:
             kernel, groups = _for_each_pooled_position(kernel, layer), layer.pool**2

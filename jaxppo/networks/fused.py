@@ -18,8 +18,8 @@ from jax.typing import DTypeLike
 from jaxppo.networks.dense import product, to_bits, transposed
 from jaxppo.networks.patches import Patches, spread, take_rows
 
-# The values in one chunk of patches. With fewer, threads spend their time handing work over.
-CHUNK_VALUES = 6_000_000
+# One chunk of patches. With less, threads spend their time handing work over.
+CHUNK_BYTES = 12_000_000
 
 # For each stage, its kernel [size, groups * O] and its bias [chunks, groups * O, 1 or width].
 Weights = list[tuple[jax.Array, jax.Array]]

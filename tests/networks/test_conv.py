@@ -151,7 +151,7 @@ def test_the_fused_stack_equals_native_layers_with_every_option(seed, monkeypatc
     ]
     layers.append(Layer(3, 5, 2, padding=2, norm=("none", "frozen")[seed % 2]))
     # Small chunks, of which the last has spare places.
-    monkeypatch.setattr(fused, "CHUNK_VALUES", (700, 3000, 1e9)[seed % 3])
+    monkeypatch.setattr(fused, "CHUNK_BYTES", (2800, 12000, 1e9)[seed % 3])
     stack = ConvStack(layers, centre=100, scale=1 / 50, luma=seed % 3 == 0)
     pictures = rng.integers(0, 256, (5, 6, 31, 33), np.uint8)
     shapes = jax.eval_shape(stack.init, jax.random.key(0), pictures)

@@ -15,7 +15,7 @@ import optax
 from jax.typing import DTypeLike
 
 from benchmarks import output, timing
-from jaxppo.hardware import CPU_OPTIONS
+from jaxppo.hardware import compiling, devices
 from jaxppo.networks.conv import ConvStack
 from jaxppo.networks.dense import Dense
 
@@ -108,7 +108,7 @@ def main() -> None:
     shape = SHAPES[args.network]
     size = (16, args.batch, *shape.picture)
     minibatches = jnp.asarray(np.random.default_rng(0).integers(0, 256, size, np.uint8))
-    tuned = CPU_OPTIONS if jax.default_backend() == "cpu" else {}
+    tuned = compiling.cpu_options() if devices.on_cpu() else {}
     # Name, network, minibatches per call, whether in a scan, compiler options.
     cases = [
         ("jaxppo, bfloat16", Ours(shape, jnp.bfloat16), 16, True, tuned),

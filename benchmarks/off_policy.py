@@ -12,6 +12,7 @@ import numpy as np
 
 from benchmarks import output, process, timing
 from jaxppo import Rollout, hardware, resolve, td3
+from jaxppo.hardware import devices
 from jaxppo.runs.settings import Settings
 
 # Small networks on large frames leave the replay as much of the time as they can.
@@ -59,7 +60,7 @@ def theirs(settings: Settings, tuned: bool) -> Callable[[], int]:
 
     spec, config = settings.env.spec, settings.agent
     size, axes = config.minibatch_size, spec.action_size
-    device = "cpu" if jax.default_backend() == "cpu" else "cuda"
+    device = "cpu" if devices.on_cpu() else "cuda"
     torch.set_default_device(device)
     shapes = [(0, axes), *[(axes, 1)] * config.num_critics]
     layout = torch.channels_last if tuned and spec.is_picture else torch.contiguous_format
@@ -69,7 +70,7 @@ def theirs(settings: Settings, tuned: bool) -> Callable[[], int]:
         networks = [torch_td3.Dense(spec.frame_size + i, config.hidden_sizes, o) for i, o in shapes]
     agent = torch_td3.TD3(networks[0], networks[1:], config, fused=tuned)
     if tuned:
-        narrow = torch.autocast(device, enabled=hardware.resolve_precision("auto") == "bfloat16")
+        narrow = torch.autocast(device, enabled=devices.resolve_precision("auto") == "bfloat16")
         agent.critic_loss = torch.compile(narrow(agent.critic_loss))
         agent.actor_loss = torch.compile(narrow(agent.actor_loss))
     obs = torch.rand(2, size, *spec.observation_shape)

@@ -28,10 +28,10 @@ def _cell(value: Any) -> str:
 
 
 def publish(path: Path, rows: list[dict[str, Any]], **details: Any) -> None:
-    from jaxppo import hardware
     from jaxppo.envs.config import count_cores
+    from jaxppo.hardware import devices
 
-    machine = f"{count_cores()} cores of {hardware.cpu_name()}, device {hardware.device_name()}"
+    machine = f"{count_cores()} cores of {devices.cpu_name()}, device {devices.device_name()}"
     machine += f", jax {importlib.metadata.version('jax')}"
     print(f"\n{machine}\n\n{table(rows)}", flush=True)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,8 @@ import numpy as np
 import jaxppo
 from benchmarks.convolution import SHAPES, Plain
 from benchmarks.recipe import AtariPool, Iteration, Recipe, Step, VectorEnv
-from jaxppo import envs, hardware, resolve
+from jaxppo import envs, resolve
+from jaxppo.hardware import devices
 from jaxppo.runs import learner
 from jaxppo.runs.settings import Settings
 
@@ -21,7 +22,7 @@ from jaxppo.runs.settings import Settings
 def run_jaxppo(
     settings: Settings, precision: str = "auto", network: Callable[..., nn.Module] | None = None
 ) -> Iterator[Iteration]:
-    hardware.select_device("auto")  # as the command does
+    devices.configure("auto")  # as the command does
     env, clock = envs.build(settings.env), {"env": 0.0, "collected": 0.0}
 
     def timed_step(state: Any, action: np.ndarray) -> Any:
@@ -96,7 +97,7 @@ def baseline_inputs(settings: Settings) -> tuple[VectorEnv, Recipe, dict[str, An
     return (
         env,
         recipe,
-        {"seed": seed, "device": "cpu" if jax.default_backend() == "cpu" else "cuda"},
+        {"seed": seed, "device": "cpu" if devices.on_cpu() else "cuda"},
     )
 
 
@@ -104,7 +105,7 @@ def run_torch(settings: Settings, tuned: bool, precision: str) -> Iterator[Itera
     from benchmarks import torch_ppo
 
     env, recipe, options = baseline_inputs(settings)
-    bfloat16 = hardware.resolve_precision(precision) == "bfloat16"
+    bfloat16 = devices.resolve_precision(precision) == "bfloat16"
     return torch_ppo.train(env, recipe, tuned=tuned, bfloat16=bfloat16, **options)
 
 

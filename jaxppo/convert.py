@@ -19,14 +19,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--run-dir", type=Path, required=True, metavar="DIR", help="a new one")
     parser.add_run_settings()
     args, given = parser.parse_settings(argv)
-    from jaxppo import hardware, resolve
+    from jaxppo import resolve
+    from jaxppo.hardware import devices
     from jaxppo.runs import files, settings, weights
     from jaxppo.runs.directory import RunDirectory
 
     given = settings.parse(given)
     if (original := originals.get(given.get("preset", ""))) is None:
         raise UsageError(f"--preset must be one of {', '.join(originals)}")
-    hardware.select_device("cpu")
+    devices.configure("cpu", whole_process=True)
     chosen, directory = resolve.new_run(original.settings | given), RunDirectory(args.run_dir)
     policy = weights.from_pytorch(args.files, original.layout, chosen)
     with directory.claim(resume=None):

@@ -18,13 +18,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     if args.render and args.video:
         raise UsageError("choose one of --render and --video")
 
-    from jaxppo import compile_cache, hardware
+    from jaxppo.hardware import compile_cache, devices
     from jaxppo.runs import evaluation
     from jaxppo.runs.policy import load_policy
 
     compile_cache.enable()
     # One frame at a time gains nothing from a GPU, which a run may be using.
-    hardware.select_device("cpu")
+    devices.configure("cpu", whole_process=True)
     policy = load_policy(args.run_dir, checkpoint=args.checkpoint, actions=args.actions)
     if args.domain:
         policy.config = evaluation.in_domain(policy.config, args.domain)

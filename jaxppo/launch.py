@@ -7,10 +7,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-from jaxppo import cluster, envs, hardware, idle, resolve
+from jaxppo import envs, idle, resolve
 from jaxppo.envs.config import count_cores
 from jaxppo.envs.general.config import FROM_PYTHON
 from jaxppo.errors import UsageError
+from jaxppo.hardware import cluster, devices
 from jaxppo.runs import comparison, memory, report, trackers, weights
 from jaxppo.runs.directory import RunDirectory
 from jaxppo.runs.learner import Custom
@@ -47,7 +48,7 @@ def run(
     given = parse({k: str(x) if isinstance(x, Path) else x for k, x in settings.items()})
     given |= {"env": env, "custom": names}
     jobs = plan(given, Path(run_dir), resume, 1)
-    launch(jobs, resume, time.monotonic(), cluster.Place(), custom)
+    launch(jobs, resume, time.monotonic(), cluster.Cluster(), custom)
     return json.loads(jobs[0][1].summary.read_text())
 
 
@@ -90,22 +91,28 @@ def _seeds_in(path: Path) -> list[int]:
 
 
 def launch(
-    jobs: list[Job], resume: bool, began: float, place: cluster.Place, custom: Custom
+    jobs: list[Job],
+    resume: bool,
+    began: float,
+    place: cluster.Cluster,
+    custom: Custom,
+    whole_process: bool = False,
 ) -> None:
     first = jobs[0][0]
     count = _count_devices(first, place)
     _require_parts(first, custom)
-    hardware.select_device(first.run.device, min(count // place.processes, count_cores()))
+    virtual_cpus = min(count // place.processes, count_cores())
+    devices.configure(first.run.device, virtual_cpus, whole_process=whole_process)
     with cluster.joined(place), contextlib.ExitStack() as cleanup:
-        devices = hardware.devices(first.run.device, count)
+        chosen = cleanup.enter_context(devices.using(first.run.device, count))
         jobs = [(resolve.with_precision(settings), directory) for settings, directory in jobs]
         first = jobs[0][0]
         together = first.env.backend == "jax" and count == 1 and first.agent.stacks
-        gigabytes = memory.require(first, len(jobs) if together else 1)
+        gigabytes = memory.require(first, chosen, len(jobs) if together else 1)
         fresh = not all(directory.saved("step") for _, directory in jobs)
         origin = weights.origin(first, custom.network) if fresh else weights.Origin()
 
-        for _, directory in jobs if cluster.leads() else ():
+        for _, directory in jobs if cluster.is_first_process() else ():
             cleanup.enter_context(directory.claim(resume))
         signals = cleanup.enter_context(Signals())
         print(report.headline(first, count, gigabytes), flush=True)
@@ -113,27 +120,27 @@ def launch(
             print(f"note: {note}", flush=True)
         # After the headline, since the first exchange makes Gloo print a line.
         cluster.require_same(f"{first.to_json()}{len(jobs)}", "the processes' settings differ")
-        if not cluster.leads():
+        if not cluster.is_first_process():
             print(
                 f"process {place.rank} of {place.processes}; process 0 writes the run", flush=True
             )
             cleanup.enter_context(contextlib.redirect_stdout(None))
-        shards = Shards(AXIS, devices) if count > 1 else Shards()
+        shards = Shards(AXIS, chosen) if count > 1 else Shards()
         run_dir = jobs[0][1].path.parent if len(jobs) > 1 else jobs[0][1].path
         trainer = Trainer(run_dir, custom, origin, shards, signals)
         for group in [jobs] if together else [[job] for job in jobs]:
             trainer.train(group, began)
             began = time.monotonic()
-        if len(jobs) > 1 and cluster.leads():
+        if len(jobs) > 1 and cluster.is_first_process():
             print(comparison.table(comparison.groups([directory.path for _, directory in jobs])))
 
 
 def _notes(settings: Settings) -> list[str]:
-    advice = hardware.idle_gpu_advice() if settings.run.device == "auto" else None
+    advice = devices.idle_gpu_advice() if settings.run.device == "auto" else None
     return [*filter(None, [advice]), *idle.notes(settings)]
 
 
-def _count_devices(settings: Settings, place: cluster.Place) -> int:
+def _count_devices(settings: Settings, place: cluster.Cluster) -> int:
     count = settings.run.devices_for(place.processes)
     sizes = {"num-envs": settings.env.num_envs, "minibatch-size": settings.agent.minibatch_size}
     if count % place.processes:

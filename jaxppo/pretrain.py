@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args, given = parser.parse_settings(argv)
     known = fields.by_name(Config)
     config = Config(**{name: fields.parse(known[name], text) for name, text in given.items()})
-    from jaxppo import compile_cache
+    from jaxppo.hardware import compile_cache
     from jaxppo.pretraining.training import pretrain
 
     compile_cache.enable()

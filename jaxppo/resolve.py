@@ -75,8 +75,8 @@ def resumed_run(stored: Settings, given: dict[str, Any]) -> Settings:
 
 def with_precision(settings: Settings) -> Settings:
     """Settle `auto`, which starts JAX."""
-    from jaxppo import hardware
+    from jaxppo.hardware import devices
 
-    precision = hardware.resolve_precision(settings.agent.precision)
+    precision = devices.resolve_precision(settings.agent.precision)
     agent = dataclasses.replace(settings.agent, precision=precision)
     return dataclasses.replace(settings, agent=agent)

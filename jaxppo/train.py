@@ -15,17 +15,18 @@ def main(argv: Sequence[str] | None = None) -> None:
     began = time.monotonic() - time.process_time()
     args, given = _parser().parse_settings(argv)
     # Imported here, so that help is quick and an early Ctrl-C is caught like any other.
-    from jaxppo import cluster, compile_cache, launch
+    from jaxppo import launch
+    from jaxppo.hardware import cluster, compile_cache
     from jaxppo.runs import learner, settings
 
     given = (settings.read_file(args.config) if args.config else {}) | settings.parse(given)
     if args.distributed:
-        place = cluster.Place.from_slurm(args.coordinator)
+        place = cluster.Cluster.from_slurm(args.coordinator)
     else:
-        place = cluster.Place.from_flags(args.coordinator, args.num_processes, args.process_id)
+        place = cluster.Cluster.from_flags(args.coordinator, args.num_processes, args.process_id)
     jobs = launch.plan(given, args.run_dir, args.resume, args.num_seeds)
-    compile_cache.enable()
-    launch.launch(jobs, args.resume, began, place, learner.Custom())
+    compile_cache.enable(place.processes)
+    launch.launch(jobs, args.resume, began, place, learner.Custom(), whole_process=True)
 
 
 def _parser() -> cli.Parser:

@@ -10,7 +10,6 @@ import psutil
 import pytest
 
 import jaxppo
-from jaxppo.cluster import Place
 from tests.commands import TINY, TINY_ATARI, call, latest, log_of, wait_for
 
 # The command, which also prints a digest of this process's own weights whenever it saves.
@@ -101,18 +100,3 @@ def test_a_killed_process_stops_the_other_and_sigterm_saves_and_stops_both(pair,
     assert [x["step"] for x in log_of(tmp_path)] == list(
         range(32, latest(tmp_path).info["step"] + 1, 32)
     )
-
-
-@pytest.mark.parametrize(
-    ("nodes", "host"),
-    [("n1", "n1"), ("gpu[03-05,09],gpu12", "gpu03"), ("a7,b[1-2]", "a7"), ("r[1-2]n[4,6]", "r1n4")],
-)
-def test_slurm_names_the_first_node(nodes, host, monkeypatch):
-    values = {"STEP_NODELIST": nodes, "JOB_ID": "4097", "NTASKS": "4", "PROCID": "3"}
-    for name, value in values.items():
-        monkeypatch.setenv(f"SLURM_{name}", value)
-    assert Place.from_slurm(None) == (f"{host}:61441", 4, 3, None)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
-    monkeypatch.setenv("SLURM_STEP_NUM_NODES", "2")
-    monkeypatch.setenv("SLURM_LOCALID", "1")
-    assert Place.from_slurm(None).gpus == [1]

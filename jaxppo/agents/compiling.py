@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from jaxppo.hardware import CPU_OPTIONS, HASTY_OPTIONS, jit_anywhere
+from jaxppo.hardware.compiling import jit_anywhere
 
 Function = Callable[..., Any]
 
@@ -12,5 +12,5 @@ def compiled(
     agent: Any, large_state: bool = False
 ) -> tuple[Function, Function, Function, Function]:
     """The first four fields of an `Agent`, from the methods of the same names."""
-    init = jit_anywhere(agent.init, CPU_OPTIONS if large_state else HASTY_OPTIONS)
+    init = jit_anywhere(agent.init, runs_once=not large_state)
     return init, jit_anywhere(agent.act), jit_anywhere(agent.mode), jit_anywhere(agent.update)

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from jaxppo import hardware
+from jaxppo.hardware import devices
 from jaxppo.networks.config import NetworkConfig
 from jaxppo.networks.conv import conv_transpose
 from jaxppo.networks.dense import Dense, kernel_and_bias
@@ -49,7 +49,7 @@ class Decoder(nn.Module):
 
     @nn.compact
     def __call__(self, content: Array, code: Array) -> Array:
-        dtype = hardware.resolve_precision(self.precision)
+        dtype = devices.resolve_precision(self.precision)
         x = Dense(DECODER_WIDTH, jnp.float32, None)(jnp.concatenate([content, code], axis=1))
         # Spreading a single pixel is a dense layer.
         (channels, size), *rest = DECODER_LAYERS

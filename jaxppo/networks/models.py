@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxppo import hardware
+from jaxppo.hardware import devices
 from jaxppo.networks.config import MID_GREY, NetworkConfig
 from jaxppo.networks.conv import ConvStack
 from jaxppo.networks.dense import Dense
@@ -21,7 +21,7 @@ def _gain(config: NetworkConfig, gain: float) -> float | None:
 
 
 def _dtype(config: NetworkConfig) -> jnp.dtype:
-    return jnp.dtype(hardware.resolve_precision(config.precision))
+    return jnp.dtype(devices.resolve_precision(config.precision))
 
 
 # These four add their layers to the module that calls them.

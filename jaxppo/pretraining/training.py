@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from jaxppo import fields, hardware, resolve
 from jaxppo.errors import RunError, UsageError
+from jaxppo.hardware import devices
 from jaxppo.pretraining import frames
 from jaxppo.pretraining.config import Config
 from jaxppo.pretraining.vae import Vae
@@ -38,8 +39,8 @@ def pretrain(config: Config, data: Path | None, out: Path) -> None:
         out.mkdir(parents=True, exist_ok=True)
     pictures = pictures or frames.from_simulator(frames_key, settings.env, config.frames_per_domain)
     sizes = ", ".join(f"{name} {len(x):,}" for name, x in pictures.items())
-    precision = hardware.resolve_precision(config.precision)
-    print(f"frames: {sizes} | device {hardware.device_name()}, precision {precision}", flush=True)
+    precision = devices.resolve_precision(config.precision)
+    print(f"frames: {sizes} | device {devices.device_name()}, precision {precision}", flush=True)
 
     vae = Vae.of(config, settings.agent)
     with Signals() as signals:

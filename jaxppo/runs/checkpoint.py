@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxppo import cluster, sharding
+from jaxppo import sharding
 from jaxppo.errors import UsageError
+from jaxppo.hardware import cluster
 from jaxppo.runs import files
 
 FORMAT = 1
@@ -59,7 +60,7 @@ def write(path: Path, tree: Any, info: dict[str, Any]) -> None:
     """Every process must call this together. Only the first writes."""
     arrays = {name_of(where): _plain(leaf) for where, leaf in jax.tree.leaves_with_path(tree)}
     arrays = sharding.gather({name: x for name, x in arrays.items() if not _is_cache(name)})
-    if not cluster.leads():
+    if not cluster.is_first_process():
         return
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **arrays)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxppo import cluster
 from jaxppo.errors import UsageError
+from jaxppo.hardware import cluster
 from jaxppo.runs import checkpoint, files
 from jaxppo.runs.checkpoint import Checkpoint
 from jaxppo.runs.settings import Settings, read_file
@@ -90,7 +90,7 @@ class RunDirectory:
     def save(self, kind: str, tree: Any, info: dict[str, Any]) -> None:
         """Write, and only then drop what the last two whole states have no need of."""
         checkpoint.write(self.checkpoints / f"{kind}-{info['step']:012}.npz", tree, info)
-        if not cluster.leads():
+        if not cluster.is_first_process():
             return
         states, bests = self.saved("step"), self.saved("best")
         kept = list(states)[-2:]

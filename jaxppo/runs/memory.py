@@ -1,18 +1,15 @@
 """An estimate of a run's memory, from its settings alone."""
 
-from pathlib import Path
-
 import jax
-import psutil
 
 from jaxppo.errors import UsageError
+from jaxppo.hardware import memory
 from jaxppo.runs.settings import Settings
 
 GB = 1e9
 # Measured, and rounded up: the libraries and compiler, and one environment on each backend.
 BASE_BYTES = 1.2 * GB
 ENV_BYTES = {"jax": 0.02e6, "envpool": 4e6, "subprocess": 8e6}
-CGROUPS, OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def estimate(settings: Settings, runs: int = 1) -> tuple[float, float]:
@@ -24,26 +21,18 @@ def estimate(settings: Settings, runs: int = 1) -> tuple[float, float]:
     return 0, runs * (learning + envs + env.num_envs * 40 * env.spec.frame_size)
 
 
-def _cgroup_limits() -> list[int]:
-    """What a container or a batch system allows this process, under cgroups version 2."""
-    lines = OWN_CGROUP.read_text().splitlines() if OWN_CGROUP.exists() else []
-    own = Path(*(line.removeprefix("0::/") for line in lines if line.startswith("0::/")))
-    paths = [CGROUPS / group / "memory.max" for group in (own, *own.parents)]
-    limits = [path.read_text().strip() for path in paths if path.exists()]
-    return [int(limit) for limit in limits if limit.isdigit()]
-
-
-def require(settings: Settings, runs: int = 1) -> float:
+def require(settings: Settings, devices: list[jax.Device], runs: int = 1) -> float:
     """The estimate in GB, or a refusal if the run cannot fit."""
     host, device = (size / jax.process_count() for size in estimate(settings, runs))
     host += BASE_BYTES
-    free = psutil.virtual_memory().available + psutil.Process().memory_info().rss
-    free = min([free, *_cgroup_limits()])
-    stats = jax.local_devices()[0].memory_stats()
-    needs = [("memory", host + (0 if stats else device), free)]
-    if stats:
-        devices = settings.run.devices_for(jax.process_count()) // jax.process_count()
-        needs.append(("GPU memory", device, stats["bytes_limit"] * devices))
+    free_on_devices = memory.free_device_bytes(devices)
+    if free_on_devices is None:
+        needs = [("memory", host + device, memory.free_host_bytes())]
+    else:
+        needs = [
+            ("memory", host, memory.free_host_bytes()),
+            ("GPU memory", device, free_on_devices),
+        ]
     for kind, need, have in needs:
         if need > have:
             raise UsageError(

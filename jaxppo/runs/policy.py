@@ -13,6 +13,7 @@ import numpy as np
 from jaxppo import agents, hardware, rollout
 from jaxppo.agents import inputs
 from jaxppo.errors import RunError, UsageError
+from jaxppo.hardware import devices
 from jaxppo.runs.directory import RunDirectory
 from jaxppo.runs.settings import Settings
 from jaxppo.runs.weights import from_checkpoint
@@ -43,6 +44,7 @@ def load_policy(
     """
     if checkpoint not in ("latest", "best"):
         raise UsageError(f"checkpoint must be 'latest' or 'best', not {checkpoint!r}")
+    devices.share_gpu()  # the caller may have a trainer of its own on the card
     directory = RunDirectory(run_dir)
     settings = directory.settings()
     best = directory.newest("best") if checkpoint == "best" else None
@@ -128,7 +130,7 @@ class Policy:
     def _blank(self, count: int, shape: tuple[int, ...]) -> np.ndarray:
         return np.zeros((count, *shape), self.config.spec.dtype)
 
-    def _choose_traced(self, weights: inputs.Policy, *episodes: jax.Array) -> Any:
+    def _choose_traced(self, weights: inputs.Policy, *episodes: jax.Array | np.ndarray) -> Any:
         def one(episode: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
             obs, frame, (seed, decision) = episode
             obs = rollout.push_frame(obs[None], frame[None], decision == 0)

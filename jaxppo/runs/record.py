@@ -11,9 +11,10 @@ from typing import Any
 
 import jax
 
-from jaxppo import cluster, loop, sharding
+from jaxppo import loop, sharding
 from jaxppo.envs.config import VALIDATION_SEED
 from jaxppo.errors import RunError
+from jaxppo.hardware import cluster
 from jaxppo.loop import RunState
 from jaxppo.runs import checkpoint, evaluation, metrics, rings, trackers, weights
 from jaxppo.runs.directory import RunDirectory, log
@@ -46,7 +47,7 @@ class Record:
         self.timed_seconds = info.get("timed_seconds", 0.0)
         self.best_score, self.unscored, self.window = -math.inf, None, metrics.Window({})
         cluster.require_same(str(self.step), f"not every process sees the same {directory.path}")
-        if cluster.leads():
+        if cluster.is_first_process():
             directory.cut_back(self.step)
             self.best_score = self._best_score()
             # The log line of an evaluation that a signal cut short, unless it was made up since.
@@ -73,12 +74,12 @@ class Record:
         run = self.settings.run
         reached = self.step >= run.total_steps or self.best_score >= run.target_score
         reached |= self.failure is not None
-        return cluster.leads() and reached and self.unscored is None
+        return cluster.is_first_process() and reached and self.unscored is None
 
     @contextlib.contextmanager
     def logging(self) -> Iterator[None]:
         with contextlib.ExitStack() as cleanup:
-            if cluster.leads():
+            if cluster.is_first_process():
                 origin = time.time() - self.seconds()
                 sinks = trackers.start(self.settings, self.directory, origin)
                 self.log = metrics.Log(self.directory.metrics, self.step, sinks)
@@ -122,7 +123,7 @@ class Record:
         interval = run.eval_interval
         evaluate = interval and (last or self.step // interval > before // interval)
         stride = -(-settings.iterations // run.log_points)
-        if cluster.leads() and (evaluate or last or state.iteration % stride == 0):
+        if cluster.is_first_process() and (evaluate or last or state.iteration % stride == 0):
             line = {"step": self.step, "seconds": self.seconds()} | latest | self.window.take()
             if evaluate:
                 self.unscored = line
@@ -155,7 +156,7 @@ class Record:
             return
         info = {"step": self.step, "seconds": self.seconds(), "unscored": self.unscored}
         info |= {"timed_steps": self.timed_steps, "timed_seconds": self.timed_seconds}
-        if cluster.leads():
+        if cluster.is_first_process():
             self.log.sync()
         if ring := rings.find(self.state):
             info["rows"] = self.rings.append(ring)

@@ -9,9 +9,9 @@ from typing import Any
 
 import jax
 
-from jaxppo import hardware
 from jaxppo.envs.config import TEST_SEED, count_cores
 from jaxppo.errors import UsageError
+from jaxppo.hardware.devices import cpu_name, device_name
 from jaxppo.runs import curve, evaluation, files, metrics
 from jaxppo.runs.directory import RunDirectory
 from jaxppo.runs.policy import load_policy
@@ -23,7 +23,7 @@ LIBRARIES = ("jaxppo", "jax", "flax", "optax", "numpy", "gymnasium", "ale-py", "
 def headline(settings: Settings, devices: int, gigabytes: float) -> str:
     env, agent = settings.env, settings.agent
     own = "network" in settings.run.custom
-    device = f"{devices} x " * (devices > 1) + hardware.device_name()
+    device = f"{devices} x " * (devices > 1) + device_name()
     return " | ".join(
         [
             f"{env.env}, preset {settings.run.preset}",
@@ -49,8 +49,8 @@ def finish(
     directory.video.unlink(missing_ok=True)
     result = _evaluate(settings, directory, network) if settings.run.eval_episodes else None
     machine = {
-        "device": hardware.device_name(),
-        "cpu": hardware.cpu_name(),
+        "device": device_name(),
+        "cpu": cpu_name(),
         "cores": count_cores(),
         "precision": settings.agent.precision,
         "devices": settings.run.devices_for(jax.process_count()),

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxppo import cluster, sharding
+from jaxppo import sharding
+from jaxppo.hardware import cluster
 from jaxppo.runs import checkpoint
 from jaxppo.types import SHARED, Ring, is_ring
 
@@ -60,7 +61,7 @@ class RingFiles:
 
     def cut_back(self) -> None:
         for (_, stop), path in self._files().items():
-            if stop > self.saved and cluster.leads():
+            if stop > self.saved and cluster.is_first_process():
                 path.unlink()
 
     def append(self, ring: Ring) -> tuple[int, int]:
@@ -78,7 +79,7 @@ class RingFiles:
     def drop_old(self, ring: Ring) -> None:
         """After it is. The state before it is kept too, and so are its rows."""
         for (_, stop), path in self._files().items():
-            if stop <= self.saved - _size(ring.rows) and cluster.leads():
+            if stop <= self.saved - _size(ring.rows) and cluster.is_first_process():
                 path.unlink()
         self.saved = int(ring.written)
 

@@ -11,8 +11,9 @@ from typing import Any
 
 import jax
 
-from jaxppo import cluster, envs, loop
+from jaxppo import envs, loop
 from jaxppo.errors import WorkerError
+from jaxppo.hardware import cluster
 from jaxppo.runs import files, learner, report
 from jaxppo.runs.directory import RunDirectory
 from jaxppo.runs.learner import Custom
@@ -46,13 +47,13 @@ class Trainer:
                 print(f"the run in {directory.path} is finished, at step {record.step:,}")
                 continue
             records.append(record)
-            if cluster.leads():
+            if cluster.is_first_process():
                 print(f"writing to {directory.path}", flush=True)
                 files.write_atomically(directory.config, settings.to_json().encode())
                 directory.summary.unlink(missing_ok=True)
         if unfinished := [x for x in records if not cluster.largest(x.finished())[0]]:
             self._learn(unfinished)
-        for x in (x for x in records if cluster.leads() and not x.failure):
+        for x in (x for x in records if cluster.is_first_process() and not x.failure):
             with self.signals.allowed():
                 report.finish(x.settings, x.directory, x.totals(), x.seconds, x.network)
         for failure in filter(None, (record.failure for record in records)):

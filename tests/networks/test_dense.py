@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxppo.hardware import CPU_OPTIONS
+from jaxppo.hardware.compiling import cpu_options
 from jaxppo.networks.dense import Dense
 
 
@@ -22,7 +22,7 @@ def test_result_and_gradients_equal_flax(batch, dtype):
         y, pull_back = jax.vjp(layer.apply, {"params": {"kernel": kernel, "bias": bias}}, x)
         return jax.tree.leaves((y, pull_back(grad)))
 
-    ours = jax.jit(lambda: run(Dense(7, dtype)), compiler_options=CPU_OPTIONS)()
+    ours = jax.jit(lambda: run(Dense(7, dtype)), compiler_options=cpu_options())()
     for actual, expected in zip(ours, jax.jit(lambda: run(nn.Dense(7)))(), strict=True):
         np.testing.assert_array_equal(actual, expected, strict=True)
 

@@ -17,8 +17,9 @@ from jaxppo.agents.descent import Descent, adam
 from jaxppo.agents.inputs import Inputs, Policy, flatten
 from jaxppo.agents.ppo_config import Config
 from jaxppo.moments import Moments
-from jaxppo.networks import norm
-from jaxppo.networks.models import ActorCritic, rounded
+from jaxppo.networks.batch_norm import refresh_statistics
+from jaxppo.networks.dense import with_rounded_kernels
+from jaxppo.networks.models import ActorCritic
 from jaxppo.returns import RewardScale, gae, scale_rewards
 from jaxppo.types import SHARED, Agent, Metrics, Rollout, Spec
 
@@ -131,7 +132,8 @@ class _PPO:
         return action, Extras(distribution.log_prob(action), value, latent)
 
     def ready(self, policy: Policy) -> Policy:
-        return policy._replace(params=rounded(self.config, policy.params))
+        _, obs = self.inputs.blank()
+        return policy._replace(params=with_rounded_kernels(self.network, policy.params, obs))
 
     def mode(self, policy: Policy, obs: Array) -> Array:
         return self._apply(policy.params, self.inputs.prepare(policy, obs))[0].centre()
@@ -163,10 +165,15 @@ class _PPO:
 
         # Statistics change only now, so that the next rollout is acted and learnt with the same.
         sample = batch.obs[epochs.rows[0, 0]]
-        params = norm.refreshed(self.network, state.policy.params, sample, axis_name=self.axis_name)
+        params = refresh_statistics(
+            self.network, state.policy.params, sample, mean_over_devices=self._mean_over_devices
+        )
         policy = self.inputs.with_moments(state.policy._replace(params=params), rollout)
         state = state._replace(policy=policy, updates=state.updates + 1)
         return state, metrics | self.descent.metrics(progress)
+
+    def _mean_over_devices(self, tree: Any) -> Any:
+        return tree if self.axis_name is None else lax.pmean(tree, self.axis_name)
 
     def _apply(self, params: Any, obs: Array) -> tuple[distributions.Distribution, Array]:
         head, value = self.network.apply(params, obs)

@@ -17,7 +17,7 @@ from jaxppo.agents.inputs import Inputs, Policy
 from jaxppo.agents.replay import Replay, Transitions
 from jaxppo.agents.td3_config import Config
 from jaxppo.losses import total
-from jaxppo.networks import norm
+from jaxppo.networks.batch_norm import STATISTICS, refresh_statistics
 from jaxppo.networks.models import Actor, Critics
 from jaxppo.types import SHARED, Agent, Metrics, Rollout, Spec
 
@@ -230,11 +230,14 @@ class _TD3:
         """This shard's part of the mean over a minibatch."""
         return x.sum() / self.config.minibatch_size
 
+    def _mean_over_devices(self, tree: Any) -> Any:
+        return tree if self.axis_name is None else lax.pmean(tree, self.axis_name)
+
     def _refreshed(self, state: State, batch: Transitions, ready: Array) -> State:
         """BatchNorm's statistics, which then stay frozen for this learning and the next rollout."""
-        refresh = partial(norm.refreshed, axis_name=self.axis_name)
+        refresh = partial(refresh_statistics, mean_over_devices=self._mean_over_devices)
         old = Pair(state.policy.params, state.critics)
-        if not any(norm.STATISTICS in variables for variables in old):
+        if not any(STATISTICS in variables for variables in old):
             return state
         actor, critics = lax.cond(
             ready,

@@ -3,34 +3,14 @@
 import itertools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from jaxppo import fields
 from jaxppo.errors import UsageError
 from jaxppo.fields import setting
+from jaxppo.networks.conv_layer import ConvLayer
 from jaxppo.types import Spec
 
 MID_GREY = 128
-
-
-class Layer(NamedTuple):
-    """A convolution, then max-pooling, a leaky ReLU and BatchNorm. A slope of 1 is no ReLU."""
-
-    channels: int
-    kernel: int
-    stride: int
-    padding: int = 0
-    pool: int = 1
-    slope: float = 0.0
-    norm: str = "none"
-
-    @property
-    def pads(self) -> list[tuple[int, int]]:
-        return [(self.padding, self.padding)] * 2
-
-    def shrink(self, side: int) -> int:
-        """The side of the output."""
-        return ((side + 2 * self.padding - self.kernel) // self.stride + 1) // self.pool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,10 +66,10 @@ class NetworkConfig:
         return self.latent_size > 0 and not self.train_encoder
 
     @property
-    def conv_layers(self) -> tuple[Layer, ...]:
+    def conv_layers(self) -> tuple[ConvLayer, ...]:
         sizes = zip(self.conv_channels, self.conv_kernels, self.conv_strides, strict=True)
         rest = self.conv_padding, self.conv_pool, self.leaky_slope, self.batch_norm
-        layers = [Layer(channels, kernel, stride, *rest) for channels, kernel, stride in sizes]
+        layers = [ConvLayer(channels, kernel, stride, *rest) for channels, kernel, stride in sizes]
         slope = self.leaky_slope if self.last_conv_relu else 1.0
         return (*layers[:-1], *(last._replace(slope=slope, norm="none") for last in layers[-1:]))
 
@@ -107,7 +87,7 @@ class NetworkConfig:
         if self.norm_obs:
             raise UsageError("--norm-obs is for vectors; for pictures use --pixels centred")
         for layer in self.conv_layers:
-            shapes.append((layer.channels, *map(layer.shrink, shapes[-1][1:])))
+            shapes.append((layer.channels, *map(layer.output_side, shapes[-1][1:])))
             if min(shapes[-1]) < 1:
                 raise UsageError(
                     f"pictures of {spec.frame_shape[1]}x{spec.frame_shape[2]} are too small for "

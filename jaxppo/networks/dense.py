@@ -1,87 +1,119 @@
-"""A dense layer with low-precision operands and float32 sums."""
+"""A dense layer whose products may be in bfloat16, while its parameters and sums are float32."""
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax import lax
+from flax.typing import VariableDict
+from jax import Array
 from jax.typing import DTypeLike
 
+from jaxppo.networks import cpu
+from jaxppo.networks.native import use_cpu_layers
 
-def to_bits(x: jax.Array, dtype: DTypeLike) -> jax.Array:
-    """Round to `dtype` and view as integers.
+# The Flax collection in which `with_rounded_kernels` keeps its copies.
+ROUNDED_KERNELS = "rounded_kernels"
 
-    XLA's CPU backend widens bfloat16 to float32 even to copy it, but moves integers as they are.
+
+def dense(x: Array, kernel: Array, dtype: DTypeLike = jnp.float32) -> Array:
+    """Compute `x @ kernel`, with both rounded to `dtype` and their products summed in float32.
+
+    Args:
+        x: [..., inputs].
+        kernel: [inputs, features].
+        dtype: float32 or bfloat16. In bfloat16 on a CPU, anything but a first derivative in reverse
+            mode needs `native_layers`.
+
+    Returns:
+        float32 [..., features].
     """
-    return x.astype(dtype).view(f"uint{8 * jnp.dtype(dtype).itemsize}")
+    rows = x.reshape(-1, x.shape[-1]).astype(jnp.float32)
+    if use_cpu_layers() and _rounds(dtype):
+        y = cpu.rounded_matmul(rows, kernel, dtype)
+    else:
+        y = jnp.matmul(rows.astype(dtype), kernel.astype(dtype), preferred_element_type=jnp.float32)
+    return y.reshape(*x.shape[:-1], kernel.shape[1])
 
 
-def product(a: jax.Array, b: jax.Array, axis: int = 0) -> jax.Array:
-    """`a @ b`, or `a @ b.T` for `axis=1`, summed in float32. Both run near a CPU's peak."""
-    return jnp.tensordot(a, b, (1, axis), preferred_element_type=jnp.float32)
+def _rounds(dtype: DTypeLike) -> bool:
+    return jnp.dtype(dtype) != jnp.float32
 
 
-def transposed(x: jax.Array) -> jax.Array:
-    """Swap the last two axes, and on a CPU move the data too.
+class KernelAndBias(NamedTuple):
+    """The parameters of a dense or convolutional layer."""
 
-    Left to itself XLA folds a transpose into the product that uses it, which can then run up to
-    ten times slower. It cannot do so through a flat array, which has only one layout.
+    kernel: Array  # [..., outputs]
+    bias: Array  # [outputs]
+
+
+def kernel_and_bias(module: nn.Module, shape: tuple[int, ...], gain: float | None) -> KernelAndBias:
+    """Declare the parameters `kernel` and `bias` in a module, from inside its compact method.
+
+    Args:
+        module: the one that owns them.
+        shape: the kernel's, [..., outputs].
+        gain: the kernel starts orthogonal with this gain, and the bias at zero. With None, both
+            start uniform within 1 / sqrt(fan-in) of zero, as in PyTorch.
     """
-    x = x.swapaxes(-1, -2)
-    if jax.default_backend() != "cpu":
-        return x
-    return lax.optimization_barrier(x.reshape(-1)).reshape(x.shape)
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _matmul(dtype: DTypeLike, x: jax.Array, kernel: jax.Array) -> jax.Array:
-    return _matmul_forward(dtype, x, kernel)[0]
-
-
-def _matmul_forward(
-    dtype: DTypeLike, x: jax.Array, kernel: jax.Array
-) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    kernel = kernel.astype(dtype)
-    return product(x.astype(dtype), kernel), (x, kernel)
-
-
-def _matmul_backward(
-    dtype: DTypeLike, saved: tuple[jax.Array, jax.Array], grad: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    # Autodiff would multiply in float32 and then round the results to `dtype`: the worst of both.
-    x, kernel = saved
-    grad = grad.astype(dtype)
-    # jax 0.10 widens bfloat16 to multiply by a transposed left operand. Float32 needs no copy.
-    x = x.T if jnp.dtype(dtype) == jnp.float32 else transposed(to_bits(x, dtype)).view(dtype)
-    return product(grad, kernel, axis=1), product(x, grad)
-
-
-_matmul.defvjp(_matmul_forward, _matmul_backward)
-
-
-def kernel_and_bias(
-    module: nn.Module, shape: tuple[int, ...], gain: float | None
-) -> tuple[jax.Array, jax.Array]:
-    """Orthogonal and zero. With no gain, both are within 1 / sqrt(fan-in), as in PyTorch."""
     if gain is None:
         bound = math.prod(shape[:-1]) ** -0.5
         uniform = partial(jax.random.uniform, minval=-bound, maxval=bound)
-        return module.param("kernel", uniform, shape), module.param("bias", uniform, shape[-1:])
-    orthogonal, zeros = nn.initializers.orthogonal(gain), nn.initializers.zeros
-    return module.param("kernel", orthogonal, shape), module.param("bias", zeros, shape[-1:])
+        return KernelAndBias(
+            kernel=module.param("kernel", uniform, shape),
+            bias=module.param("bias", uniform, shape[-1:]),
+        )
+    return KernelAndBias(
+        kernel=module.param("kernel", nn.initializers.orthogonal(gain), shape),
+        bias=module.param("bias", nn.initializers.zeros, shape[-1:]),
+    )
 
 
 class Dense(nn.Module):
-    """`nn.Dense` with operands in `dtype`, and float32 parameters, sums and output."""
+    """A layer with the parameters of `nn.Dense`, that multiplies in `dtype` and sums in float32.
+
+    Attributes:
+        features: the size of the output's last axis.
+        dtype: float32 or bfloat16. The parameters and the output are float32 with either.
+        gain: of the orthogonal initial kernel, or None for PyTorch's uniform one.
+    """
 
     features: int
     dtype: DTypeLike = jnp.float32
-    gain: float | None = 2**0.5
+    gain: float | None = math.sqrt(2)
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: Array) -> Array:
+        """Map `x`, [..., inputs], to float32 [..., features]."""
         kernel, bias = kernel_and_bias(self, (x.shape[-1], self.features), self.gain)
-        y = _matmul(self.dtype, x.reshape(-1, x.shape[-1]).astype(jnp.float32), kernel) + bias
-        return y.reshape(*x.shape[:-1], self.features)
+        if _rounds(self.dtype) and not self.is_initializing():
+            if self.is_mutable_collection(ROUNDED_KERNELS):
+                self.put_variable(ROUNDED_KERNELS, "kernel", kernel.astype(self.dtype))
+            elif self.has_variable(ROUNDED_KERNELS, "kernel"):
+                kernel = self.get_variable(ROUNDED_KERNELS, "kernel")
+        return dense(x, kernel, self.dtype) + bias
+
+
+def with_rounded_kernels(
+    network: nn.Module, variables: VariableDict, *inputs: object
+) -> VariableDict:
+    """Round the kernel of each bfloat16 `Dense` once, so that later calls need not round it again.
+
+    For a few observations, rounding the kernels takes longer than all the rest of the network: see
+    `acting` in `benchmarks/throughput.py`. The result is for acting only. A layer that finds its
+    rounded copy ignores its float32 kernel, which then gets no gradient.
+
+    Args:
+        network: any Flax module.
+        variables: all of its collections, as `network.init` returns them.
+        inputs: a batch of any size, as `network.apply` takes it. Only its shapes matter, and under
+            `jax.jit` the network's output is never computed.
+
+    Returns:
+        Variables with which the network gives the same results: `variables` with the collection
+        `ROUNDED_KERNELS` added, or unchanged if no layer rounds.
+    """
+    _, rounded = network.apply(variables, *inputs, mutable=ROUNDED_KERNELS)
+    return {**variables, **rounded} if rounded else variables

@@ -1,10 +1,8 @@
 """The default networks, as a `NetworkConfig` describes them."""
 
 import math
-from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -52,20 +50,6 @@ def _hidden(config: NetworkConfig, x: Array) -> Array:
             x = nn.LayerNorm(epsilon=1e-5, name=f"norm_{i}")(x)
         x = nn.leaky_relu(x, config.leaky_slope) if config.leaky_slope else nn.relu(x)
     return x
-
-
-def rounded(config: NetworkConfig, variables: Any) -> Any:
-    """With the hidden layers' kernels already in the type that they are multiplied in.
-
-    For a few observations, rounding them takes longer than the whole of the rest of the network:
-    see `acting` in `benchmarks/throughput.py`.
-    """
-
-    def one(path: Any, x: Array) -> Array:
-        layer, name = (part.key for part in path[-2:])
-        return x.astype(_dtype(config)) if layer.startswith("dense_") and name == "kernel" else x
-
-    return jax.tree.map_with_path(one, variables)
 
 
 class Encoder(nn.Module):

@@ -1,3 +1,5 @@
+import contextlib
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -5,12 +7,16 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxppo.networks import conv as conv_module
-from jaxppo.networks import fused
-from jaxppo.networks.config import Layer
 from jaxppo.networks.conv import ConvStack, conv, conv_transpose
+from jaxppo.networks.conv_layer import ConvLayer
+from jaxppo.networks.cpu import stack as cpu_stack
+from jaxppo.networks.native import native_layers
 
 LAYERS = ((6, 4, 2), (5, 3, 2))
+
+
+def layers_in_use(native):
+    return native_layers() if native else contextlib.nullcontext()
 
 
 def reference(x, kernel, stride, padding):
@@ -87,25 +93,26 @@ def test_conv_under_vmap(axes):
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype", "on_cpu"),
+    ("shape", "dtype", "native"),
     [
-        ((1, 4, 12, 12), jnp.float32, True),
-        ((8, 3, 13, 15), jnp.float32, True),  # Its pixels do not fill whole words.
-        ((301, 2, 14, 12), jnp.float32, True),  # Several chunks, and the last is not full.
-        ((128, 2, 14, 12), jnp.bfloat16, True),
-        ((8, 3, 13, 15), jnp.float32, False),
+        ((1, 4, 12, 12), jnp.float32, False),
+        ((8, 3, 13, 15), jnp.float32, False),  # Its pixels do not fill whole words.
+        ((301, 2, 14, 12), jnp.float32, False),  # Several chunks, and the last is not full.
         ((128, 2, 14, 12), jnp.bfloat16, False),
+        ((8, 3, 13, 15), jnp.float32, True),
+        ((128, 2, 14, 12), jnp.bfloat16, True),
     ],
 )
-def test_stack_and_its_gradients_equal_flax(shape, dtype, on_cpu, monkeypatch):
-    monkeypatch.setattr(conv_module, "_on_cpu", lambda: on_cpu)
+def test_stack_and_its_gradients_equal_flax(shape, dtype, native):
     params, pictures = stack_inputs(shape)
     ours, plain = ConvStack(LAYERS, dtype, 100, 1 / 50), PlainStack(100, 1 / 50)
-    y, grads = result_and_gradients(lambda p: ours.apply(p, pictures), params)
+    with layers_in_use(native):
+        y, grads = result_and_gradients(lambda p: ours.apply(p, pictures), params)
+        y_alone = jax.jit(ours.apply)(params, pictures)
     expected_y, expected_grads = result_and_gradients(lambda p: plain.apply(p, pictures), params)
     assert_close(y, expected_y, 1e-5 if dtype == jnp.float32 else 0.01)
     # Without a gradient the stack takes another path, and acting must agree with training.
-    assert_close(jax.jit(ours.apply)(params, pictures), y, 1e-4)
+    assert_close(y_alone, y, 1e-4)
     # Rounding switches a few ReLUs, and each of those changes a whole term of the gradient.
     assert_close(grads, expected_grads, 1e-5 if dtype == jnp.float32 else 0.15)
 
@@ -132,7 +139,7 @@ def test_stack_starts_orthogonal_with_the_parameters_of_flax():
 @pytest.mark.parametrize(
     ("pictures", "message"),
     [
-        (np.zeros((1, 4, 12, 12), np.float32), "expected uint8"),
+        (np.zeros((1, 4, 12, 12), np.int32), "expected uint8 or floating-point"),
         (np.zeros((4, 12, 12), np.uint8), "expected uint8"),
         (np.zeros((1, 4, 12, 6), np.uint8), "conv_1 has a kernel of 3 and an input of 2"),
     ],
@@ -146,29 +153,58 @@ def test_stack_refuses_unfit_pictures(pictures, message):
 def test_the_fused_stack_equals_native_layers_with_every_option(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     layers = [
-        Layer(*rng.integers((2, 2, 1, 0, 1), (5, 5, 3, 3, 3)).tolist(), slope, "frozen")
+        ConvLayer(*rng.integers((2, 2, 1, 0, 1), (5, 5, 3, 3, 3)).tolist(), slope, "frozen")
         for slope in rng.choice([0, 0.2, 1], 2).tolist()
     ]
-    layers.append(Layer(3, 5, 2, padding=2, norm=("none", "frozen")[seed % 2]))
+    layers.append(ConvLayer(3, 5, 2, padding=2, norm=("none", "frozen")[seed % 2]))
     # Small chunks, of which the last has spare places.
-    monkeypatch.setattr(fused, "CHUNK_BYTES", (2800, 12000, 1e9)[seed % 3])
+    monkeypatch.setattr(cpu_stack, "CHUNK_BYTES", (2800, 12000, 1e9)[seed % 3])
     stack = ConvStack(layers, centre=100, scale=1 / 50, luma=seed % 3 == 0)
     pictures = rng.integers(0, 256, (5, 6, 31, 33), np.uint8)
     shapes = jax.eval_shape(stack.init, jax.random.key(0), pictures)
     params = jax.tree.map(lambda s: rng.normal(0, 0.3, s.shape).astype("f4"), shapes["params"])
     stats = jax.tree.map(lambda s: rng.uniform(0.5, 2, s.shape), shapes["batch_stats"])
-    results = []
-    for on_cpu in (True, False):
-        monkeypatch.setattr(conv_module, "_on_cpu", lambda on_cpu=on_cpu: on_cpu)
-        apply = lambda p: stack.apply({"params": p, "batch_stats": stats}, pictures)  # noqa: E731
-        results.append(result_and_gradients(apply, params))
-    assert_close(*results, 1e-4)
+
+    def apply(params, pictures=pictures):
+        return stack.apply({"params": params, "batch_stats": stats}, pictures)
+
+    # Floating-point pictures have a gradient too. These seeds give them each size of chunk.
+    inputs = (params, pictures.astype(np.float32)) if seed >= 3 else (params,)
+    with native_layers():
+        expected = result_and_gradients(apply, *inputs)
+    assert_close(result_and_gradients(apply, *inputs), expected, 1e-4)
 
 
-@pytest.mark.parametrize("on_cpu", [True, False])
+def test_a_tie_in_pooling_sends_the_gradient_to_the_same_pixels_as_native_layers():
+    stack = ConvStack([ConvLayer(3, 2, 1, pool=2, slope=1.0)])
+    pictures = np.ones((2, 1, 5, 5), np.float32)
+    params = {"params": {"conv_0": {"kernel": np.ones((2, 2, 1, 3), "f4"), "bias": np.ones(3)}}}
+    with native_layers():
+        expected = result_and_gradients(lambda x: stack.apply(params, x), pictures)
+    assert_close(result_and_gradients(lambda x: stack.apply(params, x), pictures), expected)
+
+
+def test_float16_pictures_give_the_features_of_uint8_ones():
+    params, pictures = stack_inputs((3, 2, 12, 12))
+    apply = jax.jit(ConvStack(LAYERS, centre=100).apply)
+    assert_close(apply(params, pictures.astype(np.float16)), apply(params, pictures))
+
+
+def test_the_gradient_of_the_pictures_is_not_even_traced_unless_it_is_wanted():
+    params, pictures = stack_inputs((3, 2, 12, 12))
+
+    def count_products(pictures, argnums):
+        gradient = jax.grad(lambda p, x: ConvStack(LAYERS).apply(p, x).sum(), argnums)
+        return str(jax.make_jaxpr(gradient)(params, pictures)).count("dot_general")
+
+    floats = pictures.astype(np.float32)
+    assert count_products(floats, 0) == count_products(pictures, 0)
+    assert count_products(floats, 0) < count_products(floats, (0, 1))
+
+
+@pytest.mark.parametrize("native", [False, True])
 @pytest.mark.parametrize(("size", "stride"), [(5, 2), (6, 2), (3, 1)])
-def test_conv_transpose_is_the_transpose_of_a_convolution(size, stride, on_cpu, monkeypatch):
-    monkeypatch.setattr(conv_module, "_on_cpu", lambda: on_cpu)
+def test_conv_transpose_is_the_transpose_of_a_convolution(size, stride, native):
     rng = np.random.default_rng(0)
     y, kernel = (rng.normal(size=x).astype("f4") for x in [(3, 4, 5, 2), (size, size, 6, 3)])
     like = jnp.zeros((2, 3 * stride + size, 4 * stride + size, 6))
@@ -177,5 +213,6 @@ def test_conv_transpose_is_the_transpose_of_a_convolution(size, stride, on_cpu, 
         transpose = jax.linear_transpose(lambda x: reference(x, kernel, stride, "VALID"), like)
         return transpose(y.swapaxes(0, 3))[0].swapaxes(0, 3)
 
-    actual = result_and_gradients(lambda y, k: conv_transpose(y, k, stride, "f4"), y, kernel)
+    with layers_in_use(native):
+        actual = result_and_gradients(lambda y, k: conv_transpose(y, k, stride, "f4"), y, kernel)
     assert_close(actual, result_and_gradients(expected, y, kernel))

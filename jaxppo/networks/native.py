@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 import jax
 
+from jaxppo.hardware.devices import on_cpu
+
 # Unlike a global variable, this is part of the key under which `jax.jit` caches a trace.
 _native_requested = jax.make_user_context(default_value=False)
 
@@ -29,4 +31,4 @@ def native_layers() -> Iterator[None]:
 
 def use_cpu_layers() -> bool:
     """Whether the function being traced should use the layers of `jaxppo.networks.cpu`."""
-    return jax.default_backend() == "cpu" and not _native_requested.value
+    return on_cpu() and not _native_requested.value

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import mirror, output
-from jaxppo.envs.car_racing.fleet import seeded_outline
+from jaxppo.envs.car_racing.numpy_batch import seeded_outline
 
 Rows = Iterator[tuple[str, str]]
 DRIVERS = {

@@ -7,9 +7,10 @@ import gymnasium
 import jax
 import numpy as np
 
-from jaxppo.envs.car_racing import dynamics, env, race
-from jaxppo.envs.car_racing.fleet import seeded_outline
-from jaxppo.envs.car_racing.render import Palette
+from jaxppo.envs.car_racing import env
+from jaxppo.envs.car_racing.numpy_batch import seeded_outline
+from jaxppo.envs.car_racing.sim import dynamics, rules
+from jaxppo.envs.car_racing.sim.render import Palette
 
 start, advance, draw = jax.jit(env.start), jax.jit(env.advance), jax.jit(env.draw)
 
@@ -46,7 +47,7 @@ def copy_state(world: Any, state: env.State) -> env.State:
         [wheel.omega for wheel in wheels],
         [wheel.phase for wheel in wheels],
     )
-    visited = np.zeros(32 * race.WORDS, bool)
+    visited = np.zeros(32 * rules.WORDS, bool)
     visited[: len(world.road)] = [tile.road_visited for tile in world.road]
     frames = round(world.t * 50) - 1
     now = state.race._replace(

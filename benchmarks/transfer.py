@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks import output
 from benchmarks.process import run_python
-from jaxppo.envs.car_racing.domains import DOMAINS
+from jaxppo.envs.car_racing.sim.domains import DOMAINS
 
 
 def main() -> None:

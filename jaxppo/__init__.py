@@ -27,8 +27,8 @@ __all__ = list(_HOMES)
 
 gymnasium.register(
     "jaxppo/CarRacing-v3",
-    entry_point="jaxppo.envs.car_racing.drop_in:CarRacing",
-    vector_entry_point="jaxppo.envs.car_racing.drop_in:CarRacingVector",
+    entry_point="jaxppo.envs.car_racing.gymnasium_api:CarRacing",
+    vector_entry_point="jaxppo.envs.car_racing.gymnasium_api:CarRacingVector",
     max_episode_steps=1000,
     reward_threshold=900,
 )

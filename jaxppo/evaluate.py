@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _parser() -> cli.Parser:
-    from jaxppo.envs.car_racing.domains import DOMAINS
+    from jaxppo.envs.car_racing.sim.domains import DOMAINS
     from jaxppo.envs.config import TEST_SEED
 
     parser = cli.Parser("jaxppo.evaluate", __doc__)

@@ -11,9 +11,10 @@ import numpy as np
 from jax import Array
 
 from jaxppo import hardware
-from jaxppo.envs.car_racing import constants as c
-from jaxppo.envs.car_racing import dynamics, pool, track, training
+from jaxppo.envs.car_racing import training
 from jaxppo.envs.car_racing.config import RacingConfig
+from jaxppo.envs.car_racing.sim import constants as c
+from jaxppo.envs.car_racing.sim import dynamics, track, track_pool
 from jaxppo.errors import UsageError
 
 DOMAINS = "source", "seen-1", "seen-2", "seen-3", "seen-4"
@@ -25,7 +26,7 @@ ASIDE, ASKEW = 4.0, 0.35
 
 def from_simulator(key: Array, config: RacingConfig, count: int) -> dict[str, np.ndarray]:
     """Cars are set down all along the tracks, so no driver is needed. Each domain has its own."""
-    tracks = pool.first(jax.random.key_data(key), TRACKS)
+    tracks = track_pool.first(jax.random.key_data(key), TRACKS)
     frames = {}
     for i, domain in enumerate(DOMAINS):
         draw = partial(_draw, dataclasses.replace(config, domain=domain))
@@ -35,7 +36,7 @@ def from_simulator(key: Array, config: RacingConfig, count: int) -> dict[str, np
     return frames
 
 
-def _draw(config: RacingConfig, tracks: pool.Pool, key: Array) -> Array:
+def _draw(config: RacingConfig, tracks: track_pool.TrackPool, key: Array) -> Array:
     uniform_key, normal_key = jax.random.split(key)
     which, along, time, lost = jax.random.uniform(uniform_key, (4,))
     # One car in ten has left the road, or spun.

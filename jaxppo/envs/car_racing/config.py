@@ -9,9 +9,10 @@ import gymnasium
 import numpy as np
 
 from jaxppo.envs import config
-from jaxppo.envs.car_racing import constants as c
-from jaxppo.envs.car_racing import domains, preprocess
+from jaxppo.envs.car_racing import preprocess
 from jaxppo.envs.car_racing.game import RacingGame
+from jaxppo.envs.car_racing.sim import camera, domains
+from jaxppo.envs.car_racing.sim import constants as c
 from jaxppo.errors import UsageError
 from jaxppo.fields import setting
 from jaxppo.types import Spec, TimeStep
@@ -89,7 +90,7 @@ class RacingConfig(config.Config):
         size = self.frame_size
         shape: tuple[int, ...] = (1 if self.picture == "grey" else 3, size, size)
         if self.dashboard_reader:
-            shape = (preprocess.scene_rows(size) * size + BARS,)
+            shape = (camera.scene_rows(size) * size + BARS,)
         axes = 2 if self.action_map == "pedal" else 3
         return Spec(shape, axes, False, self.frame_stack, self.num_envs)
 
@@ -128,7 +129,7 @@ class RacingConfig(config.Config):
         small = preprocess.shrink(frame, self.frame_size, self.picture)
         if not self.dashboard_reader:
             return small
-        scene = small[:, : preprocess.scene_rows(self.frame_size)]
+        scene = small[:, : camera.scene_rows(self.frame_size)]
         return preprocess.features(scene, preprocess.read_bars(frame))
 
     def controls(self, action: Any) -> Any:

@@ -1,12 +1,12 @@
 """From a CarRacing frame, whatever drew it, to the policy's input."""
 
-import math
 from typing import Any
 
 import cv2
 import numpy as np
 
-from jaxppo.envs.car_racing import constants as c
+from jaxppo.envs.car_racing.sim import constants as c
+from jaxppo.envs.car_racing.sim.camera import car_box, scene_rows
 from jaxppo.types import LUMA
 
 GREY_MIX = np.array(LUMA, np.float32)[:, None]
@@ -22,22 +22,6 @@ _LEVEL_ROW = int((c.LEVEL_TOP + c.LEVEL_BOTTOM) / 2 / _PIXEL_HEIGHT)
 _STEERING_COLUMN, _GYRO_COLUMN = (round(base / _PIXEL_WIDTH) for base in c.LEVEL_BASE)
 _LEVEL_REACH = c.FRAME_SIZE - _GYRO_COLUMN
 _FULL = 255 - c.SCALING_LOSS
-
-
-def scene_rows(height: int) -> int:
-    """How many rows of a frame lie above the dashboard."""
-    return height * c.DASHBOARD_TOP // c.WINDOW_HEIGHT
-
-
-def car_box(height: int, width: int) -> tuple[int, int, int, int]:
-    """The top, bottom, left and right of the pixels in which the car can appear."""
-    down, across = height / c.WINDOW_HEIGHT, width / c.WINDOW_WIDTH
-    return (
-        math.floor((c.CAMERA_Y - c.CAR_REACH_Y) * down),
-        math.ceil((c.CAMERA_Y + c.CAR_REACH_Y) * down),
-        math.floor((c.CAMERA_X - c.CAR_REACH_X) * across),
-        math.ceil((c.CAMERA_X + c.CAR_REACH_X) * across),
-    )
 
 
 def shrink(frame: np.ndarray, size: int, picture: str) -> np.ndarray:

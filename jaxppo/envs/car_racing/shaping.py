@@ -5,7 +5,7 @@ The functions take NumPy or JAX scalars, so that the `jax` and `subprocess` back
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxppo.envs.car_racing import constants as c
+from jaxppo.envs.car_racing.sim import constants as c
 from jaxppo.types import TimeStep
 
 if TYPE_CHECKING:

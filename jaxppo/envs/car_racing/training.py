@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxppo.envs.car_racing import constants as c
-from jaxppo.envs.car_racing import dashboard, dynamics, pool, preprocess, race, render, shaping
+from jaxppo.envs.car_racing import preprocess, shaping
 from jaxppo.envs.car_racing.config import RacingConfig
-from jaxppo.envs.car_racing.domains import DOMAINS
-from jaxppo.envs.car_racing.race import Race
-from jaxppo.envs.car_racing.track import Tracks, joint_at
+from jaxppo.envs.car_racing.sim import constants as c
+from jaxppo.envs.car_racing.sim import dashboard, dynamics, render, rules, track_pool
+from jaxppo.envs.car_racing.sim.domains import DOMAINS
+from jaxppo.envs.car_racing.sim.rules import Race
+from jaxppo.envs.car_racing.sim.track import Tracks, joint_at
 from jaxppo.types import SHARED, Env, TimeStep
 
 
@@ -28,7 +29,7 @@ class State(NamedTuple):
     generation: Array
     age: Array  # steps since that generation of tracks came in
     episodes: Episode
-    cache: pool.Pool
+    cache: track_pool.TrackPool
 
 
 def make(config: RacingConfig) -> Env:
@@ -41,17 +42,19 @@ def make(config: RacingConfig) -> Env:
 
 def _reset(config: RacingConfig, first_episodes: Any, key: Array) -> tuple[State, TimeStep]:
     key = jax.random.key_data(key)
-    tracks = pool.first(key, pool.generation_size(config.num_envs))
+    tracks = track_pool.first(key, track_pool.generation_size(config.num_envs))
     episodes, timestep = first_episodes(tracks)
     return State(key, jnp.int32(0), jnp.int32(0), episodes, tracks), timestep
 
 
-def _first_episodes(config: RacingConfig, tracks: pool.Pool) -> tuple[Episode, TimeStep]:
+def _first_episodes(config: RacingConfig, tracks: track_pool.TrackPool) -> tuple[Episode, TimeStep]:
     def first(slot: Array) -> tuple[Episode, TimeStep]:
         episode, timestep = _begin(config, tracks, slot)
         return episode, timestep._replace(frame=observe(config, tracks.tracks, episode.race))
 
-    return jax.vmap(first)(jnp.arange(config.num_envs) % pool.generation_size(config.num_envs))
+    return jax.vmap(first)(
+        jnp.arange(config.num_envs) % track_pool.generation_size(config.num_envs)
+    )
 
 
 def _refresh(config: RacingConfig, state: State) -> State:
@@ -60,11 +63,11 @@ def _refresh(config: RacingConfig, state: State) -> State:
     if age > 2 * c.MAX_FRAMES // config.action_repeat:
         generation += 1
         state = state._replace(generation=state.generation + 1, age=state.age * 0)
-    return state._replace(cache=pool.up_to(state.cache, state.key, generation))
+    return state._replace(cache=track_pool.up_to(state.cache, state.key, generation))
 
 
 def _step(config: RacingConfig, state: State, action: Array) -> tuple[State, TimeStep]:
-    size = pool.generation_size(config.num_envs)
+    size = track_pool.generation_size(config.num_envs)
     # Tracks are random already, so they can be dealt in turn.
     slots = (jnp.arange(len(action)) + state.age) % size + state.generation % 2 * size
     episodes, timestep = jax.vmap(partial(_step_one, config, state.cache))(
@@ -74,9 +77,13 @@ def _step(config: RacingConfig, state: State, action: Array) -> tuple[State, Tim
 
 
 def _step_one(
-    config: RacingConfig, tracks: pool.Pool, episode: Episode, action: Array, next_slot: Array
+    config: RacingConfig,
+    tracks: track_pool.TrackPool,
+    episode: Episode,
+    action: Array,
+    next_slot: Array,
 ) -> tuple[Episode, TimeStep]:
-    episode, timestep = race.choose(
+    episode, timestep = rules.choose(
         episode.done,
         _begin(config, tracks, next_slot),
         _play(config, tracks.tracks, episode, action),
@@ -84,7 +91,9 @@ def _step_one(
     return episode, timestep._replace(frame=observe(config, tracks.tracks, episode.race))
 
 
-def _begin(config: RacingConfig, tracks: pool.Pool, slot: Array) -> tuple[Episode, TimeStep]:
+def _begin(
+    config: RacingConfig, tracks: track_pool.TrackPool, slot: Array
+) -> tuple[Episode, TimeStep]:
     start = jax.tree.map(lambda x: x[slot], tracks.starts)
     no = jnp.array(False)
     idle = jnp.int32(0) if config.tallies else None
@@ -97,19 +106,19 @@ def _play(
 ) -> tuple[Episode, TimeStep]:
     controls = config.controls(action)
 
-    def frame(held: tuple[Race, race.Outcome, Any], _: None) -> tuple[Any, None]:
+    def frame(held: tuple[Race, rules.Outcome, Any], _: None) -> tuple[Any, None]:
         before, so_far, tally = held
-        after, outcome = race.advance(tracks, before, controls)
+        after, outcome = rules.advance(tracks, before, controls)
         if config.tallies:
             car = jnp.hypot(after.car.vx, after.car.vy), after.on_road.any()
             tally = shaping.count(config, tally, outcome.reward, *car, outcome.finished)
         outcome = outcome._replace(reward=so_far.reward + outcome.reward)
         over = so_far.terminated | so_far.out_of_time
-        return race.choose(over, held, (after, outcome, tally)), None
+        return rules.choose(over, held, (after, outcome, tally)), None
 
     zero, no = jnp.float32(0), jnp.array(False)
     tally = shaping.Tally(zero if config.tallies else None, episode.idle)
-    first = episode.race, race.Outcome(zero, no, no, no), tally
+    first = episode.race, rules.Outcome(zero, no, no, no), tally
     (now, outcome, tally), _ = lax.scan(frame, first, length=config.action_repeat)
     timestep = config.timestep(None, outcome.reward, outcome.terminated, outcome.out_of_time)
     memory = episode.memory
@@ -122,7 +131,7 @@ def _play(
 
 
 def _standing(tracks: Tracks, now: Race) -> shaping.Standing:
-    frontier = race.first_unvisited(now)
+    frontier = rules.first_unvisited(now)
     x, y, cos, sin, _ = joint_at(tracks, now.slot, jnp.maximum(frontier - 1, 0))
     car_x, car_y = dynamics.origin(now.car)
     lead = cos * (car_y - y) - sin * (car_x - x)

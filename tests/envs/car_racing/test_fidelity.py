@@ -6,8 +6,9 @@ import pytest
 
 from benchmarks import mirror
 from jaxppo import envs
-from jaxppo.envs.car_racing import dashboard, env, preprocess, race, track, training
-from jaxppo.envs.car_racing.fleet import seeded_outline
+from jaxppo.envs.car_racing import env, preprocess, training
+from jaxppo.envs.car_racing.numpy_batch import seeded_outline
+from jaxppo.envs.car_racing.sim import dashboard, rules, track
 
 
 @pytest.fixture(scope="module")
@@ -128,4 +129,4 @@ def test_the_pure_functions_run_under_jit_vmap_and_scan():
 @pytest.mark.parametrize("hole", [0, 31, 32, 200, track.NOWHERE])
 def test_the_first_unvisited_tile(hole):
     bits = np.packbits(np.arange(track.MAX_TILES) != hole, bitorder="little").view(np.uint32)
-    assert race.first_unvisited(mirror.seeded_state(0).race._replace(visited=bits)) == hole
+    assert rules.first_unvisited(mirror.seeded_state(0).race._replace(visited=bits)) == hole

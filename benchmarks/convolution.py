@@ -21,7 +21,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from benchmarks import output, timing
-from jaxppo.hardware import compiling, devices
+from jaxppo import hardware
 from jaxppo.networks import conv, cpu, dense
 from jaxppo.networks.conv import ConvStack
 from jaxppo.networks.conv_layer import ConvLayer

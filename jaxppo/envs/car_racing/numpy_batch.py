@@ -20,6 +20,7 @@ from jaxppo.envs.car_racing import env
 from jaxppo.envs.car_racing.sim import constants as c
 from jaxppo.envs.car_racing.sim import dynamics, render, rules, track
 from jaxppo.envs.car_racing.sim.render import Palette
+from jaxppo.hardware.devices import share_gpu
 
 _outline = jax.jit(track.outline)
 _start = jax.jit(env.start)
@@ -79,6 +80,8 @@ class NumpyBatch:
     """
 
     def __init__(self, size: int) -> None:
+        # JAX would otherwise reserve 75% of a GPU that the caller's own trainer needs.
+        share_gpu()
         self.size = size
         self._states: env.State | None = None
 

@@ -27,6 +27,7 @@ SET = [
 
 
 def run(line: str, out: Path, seconds: float) -> str:
+    """Run one line of `SET` for at most `seconds`, and say how it ended."""
     name, *flags = line.split()
     command = [sys.executable, "-m", f"benchmarks.{name}", *flags, "--out", out]
     child = subprocess.Popen(command, process_group=0)
@@ -40,6 +41,7 @@ def run(line: str, out: Path, seconds: float) -> str:
 
 
 def main() -> None:
+    """Run every benchmark of the set, and fail unless all of them finish."""
     parser = output.parser(__doc__)
     parser.add_argument("--minutes", type=float, default=9.8, help="for the whole set")
     args, rows = parser.parse_args(), []

@@ -1,9 +1,9 @@
 """How closely the simulator follows Gymnasium's CarRacing-v3: tracks, returns, physics, pixels."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
+from gymnasium.envs.box2d import CarRacing
 
 from benchmarks import mirror, output
 from jaxppo.envs.car_racing.numpy_batch import seeded_outline
@@ -16,7 +16,8 @@ DRIVERS = {
 }
 
 
-def tracks(blind: Any, seeds: int) -> Rows:
+def tracks(blind: CarRacing, seeds: int) -> Rows:
+    """Count the seeds from which both make the same track. `blind` need not draw."""
     errors = []
     for seed in range(seeds):
         blind.reset(seed=seed)
@@ -27,7 +28,8 @@ def tracks(blind: Any, seeds: int) -> Rows:
     yield "Tracks with the same tiles, within 0.01", f"{same} of {seeds}; worst {max(errors):.0e}"
 
 
-def returns(blind: Any, seeds: int) -> Rows:
+def returns(blind: CarRacing, seeds: int) -> Rows:
+    """Count, for each driver, the seeds on which equal actions earn nearly equal returns."""
     for name, make_driver in DRIVERS.items():
         close = 0
         for seed in range(seeds):
@@ -44,13 +46,15 @@ def returns(blind: Any, seeds: int) -> Rows:
         yield f"Return after 200 frames within a tile: {name}", f"{close} of {seeds}"
 
 
-def physics(blind: Any, seeds: int) -> Rows:
+def physics(blind: CarRacing, seeds: int) -> Rows:
+    """Measure how far the two cars drift apart in each manoeuvre."""
     for name in mirror.MANOEUVRES:
         errors = [mirror.manoeuvre_error(blind, name, seed, 50) for seed in range(seeds)]
         yield f"Distance 50 frames after a copied state: {name}", spread(errors, np.median)
 
 
-def pixels(world: Any, episodes: int, frames: int, copied: bool) -> Rows:
+def pixels(world: CarRacing, episodes: int, frames: int, copied: bool) -> Rows:
+    """Measure how the frames differ, with the state `copied` at every frame or left to drift."""
     errors = []
     for seed in range(episodes):
         driver = list(DRIVERS.values())[seed % len(DRIVERS)](seed)
@@ -70,11 +74,13 @@ def pixels(world: Any, episodes: int, frames: int, copied: bool) -> Rows:
     yield f"Pixel error of 255, {episodes} x {how}", spread(errors, np.mean)
 
 
-def spread(errors: list[Any], centre: Any) -> str:
+def spread(errors: list[float], centre: Callable[[list[float]], float]) -> str:
+    """Describe errors by their `centre`, such as the mean, and by the worst of them."""
     return f"{centre.__name__} {centre(errors):.2g}; worst {max(errors):.2g}"
 
 
 def main() -> None:
+    """Print the table of every measure, and save it as JSON."""
     args = output.parser(__doc__).parse_args()
     blind, world = mirror.original(draws=False), mirror.original()
     parts = [tracks(blind, 1000), returns(blind, 100), physics(blind, 20)]

@@ -20,22 +20,28 @@ BUDGETS = {
 
 
 def sb3_rate(run_dir: str, seconds: float) -> float:
-    """Runs in the child process."""
+    """Measure Stable-Baselines3's steps per second with a run's settings, in this process."""
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-    from benchmarks import sb3_ppo
-    from jaxppo.runs.directory import RunDirectory
+    from benchmarks import sb3_ppo, trainers
+    from jaxppo.settings.stored import read_settings
+    from jaxppo.storage.directory import RunDirectory
 
-    settings = RunDirectory(run_dir).settings()
-    config = settings.agent
-    env = DummyVecEnv([partial(settings.env.gymnasium_env)] * settings.env.num_envs)
-    env = VecNormalize(env, norm_obs=config.norm_obs, norm_reward=config.norm_reward)
-    model = sb3_ppo.like(config, env, settings.env.spec.is_picture)
-    iteration = partial(model.learn, settings.batch_size, reset_num_timesteps=False)
-    return settings.batch_size / statistics.fmean(timing.calls(iteration, seconds))
+    settings = read_settings(RunDirectory(run_dir))
+    config, pictures = settings.agent, settings.spec.has_pictures
+    steps = trainers.batch_size(settings)
+    env = DummyVecEnv([partial(settings.task.on_gymnasium().make, None)] * settings.env.num_envs)
+    # On pictures our `norm_obs` only scales the contrast. Theirs would standardise each pixel.
+    env = VecNormalize(
+        env, norm_obs=config.norm_obs and not pictures, norm_reward=config.norm_reward
+    )
+    model = sb3_ppo.like(config, env, pictures)
+    iteration = partial(model.learn, steps, reset_num_timesteps=False)
+    return steps / statistics.fmean(timing.calls(iteration, seconds))
 
 
 def main() -> None:
+    """Print the table that the command line asks for, and save it as JSON."""
     parser = output.parser(__doc__)
     parser.add_argument("--envs", nargs="+", choices=BUDGETS, default=list(BUDGETS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])

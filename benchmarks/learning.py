@@ -14,12 +14,12 @@ BINS = 20
 
 
 def curve(trainer: str, seed: int, steps: int) -> list[float]:
-    """Runs in the child process: the mean score of the games that ended in each stretch."""
+    """Train, and return the mean score of the games that ended in each of `BINS` stretches."""
     from benchmarks import trainers
-    from jaxppo import resolve
+    from jaxppo import presets
 
-    settings = resolve.new_run({"env": "Breakout-v5", "seed": seed})
-    count = -(-steps // settings.batch_size)
+    settings = presets.load(env="Breakout-v5", seed=seed)
+    count = -(-steps // trainers.batch_size(settings))
     bins: list[list[float]] = [[] for _ in range(BINS)]
     for i, iteration in enumerate(itertools.islice(trainers.TRAINERS[trainer](settings), count)):
         bins[i * BINS // count] += iteration.scores
@@ -27,6 +27,7 @@ def curve(trainer: str, seed: int, steps: int) -> list[float]:
 
 
 def chart(curves: dict[str, np.ndarray], steps: int, path: Path) -> None:
+    """Save a chart of each trainer's curves, which are [seeds, BINS]."""
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.add_subplot(xlabel="steps", ylabel="score of a whole game, while training")
     x = (np.arange(BINS) + 0.5) * steps / BINS
@@ -39,6 +40,7 @@ def chart(curves: dict[str, np.ndarray], steps: int, path: Path) -> None:
 
 
 def main() -> None:
+    """Print each run's last scores, and save the curves as JSON and as a chart."""
     parser = output.parser(__doc__)
     parser.add_argument("--steps", type=int, default=500_000)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])

@@ -1,33 +1,42 @@
 """Gymnasium's CarRacing as the simulator sees it, for the fidelity benchmark and the tests."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import gymnasium
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxppo.envs.car_racing import env
 from jaxppo.envs.car_racing.numpy_batch import seeded_outline
 from jaxppo.envs.car_racing.sim import dynamics, rules
 from jaxppo.envs.car_racing.sim.render import Palette
 
+if TYPE_CHECKING:  # Importing it needs Box2D, which some platforms lack.
+    from gymnasium.envs.box2d import CarRacing
+
+# Chooses the next action in Gymnasium's environment.
+Driver = Callable[["CarRacing"], np.ndarray]
+
 start, advance, draw = jax.jit(env.start), jax.jit(env.advance), jax.jit(env.draw)
 
 
-def original(draws: bool = True) -> Any:
-    world: Any = gymnasium.make("CarRacing-v3").unwrapped
+def original(draws: bool = True) -> "CarRacing":
+    """Make Gymnasium's CarRacing with no wrappers. It is much faster if it `draws` nothing."""
+    world = gymnasium.make("CarRacing-v3").unwrapped
     if not draws:
         world._render = lambda mode: None
     return world
 
 
 def seeded_state(seed: int) -> env.State:
+    """Return the simulator's first state on the track that Gymnasium makes from this seed."""
     return start(seeded_outline(np.random.default_rng(seed)), Palette())
 
 
-def copy_state(world: Any, state: env.State) -> env.State:
-    """`state`, which must be on the same track, with Box2D's car and tiles."""
+def copy_state(world: "CarRacing", state: env.State) -> env.State:
+    """Return `state`, which must be on the same track, with Box2D's car and tiles."""
     hull, wheels = world.car.hull, world.car.wheels
     offset = hull.GetWorldVector((0, dynamics.CENTRE_Y))
     centre = hull.position + offset
@@ -61,16 +70,18 @@ def copy_state(world: Any, state: env.State) -> env.State:
     return state._replace(race=now)
 
 
-def position_error(world: Any, state: env.State) -> float:
+def position_error(world: "CarRacing", state: env.State) -> float:
+    """Measure the distance between Box2D's car and the simulator's."""
     return float(np.hypot(*np.subtract(dynamics.origin(state.race.car), world.car.hull.position)))
 
 
-def pixel_error(a: Any, b: Any) -> float:
+def pixel_error(a: ArrayLike, b: ArrayLike) -> float:
+    """Measure the mean absolute difference between two pictures, out of 255."""
     return float(np.abs(np.asarray(a, int) - b).mean())
 
 
-def follow_road(world: Any) -> np.ndarray:
-    """A driver that aims four tiles ahead, at under half of top speed."""
+def follow_road(world: "CarRacing") -> np.ndarray:
+    """Choose an action that aims four tiles ahead, at under half of top speed."""
     hull = world.car.hull
     line = np.array(world.track)[:, 2:]
     nearest = np.argmin(np.linalg.norm(line - tuple(hull.position), axis=1))
@@ -79,8 +90,11 @@ def follow_road(world: Any) -> np.ndarray:
     return np.array([np.clip(np.arctan2(right, ahead), -1, 1), gas, 0], np.float32)
 
 
-def random_driver(seed: int, hold: int) -> Callable[[Any], np.ndarray]:
-    """Uniform actions if `hold` is 1; otherwise held, with gentler steering and rarer braking."""
+def random_driver(seed: int, hold: int) -> Driver:
+    """Make a driver that holds each of its random actions for `hold` frames.
+
+    They are uniform if `hold` is 1, and otherwise have gentler steering and rarer braking.
+    """
     generator = np.random.default_rng(seed)
     actions = generator.uniform([-1, 0, 0], 1, (1000, 3)).astype(np.float32)
     if hold > 1:
@@ -100,8 +114,8 @@ MANOEUVRES = {
 }
 
 
-def manoeuvre_error(world: Any, name: str, seed: int, frames: int) -> float:
-    """How far apart the two cars end up, from one copied state and with equal actions."""
+def manoeuvre_error(world: "CarRacing", name: str, seed: int, frames: int) -> float:
+    """Measure how far apart the two cars end up, from one copied state and with equal actions."""
     (count, lead_in), action = MANOEUVRES[name]
     world.reset(seed=seed)
     for _ in range(count):

@@ -5,21 +5,27 @@ Ours include sampling, stacking and new priorities. PyTorch's are handed one rea
 
 import statistics
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 
 from benchmarks import output, process, timing
-from jaxppo import Rollout, hardware, resolve, td3
+from jaxppo import Rollout, hardware, presets, td3
+from jaxppo.agents import replay
+from jaxppo.fields import Values
 from jaxppo.hardware import devices
-from jaxppo.runs.settings import Settings
+from jaxppo.settings.whole import Settings
 
 # Small networks on large frames leave the replay as much of the time as they can.
-FRAMES = {"dashboard_reader": False, "frame_size": 96, "frame_stack": 4, "minibatch_size": 32}
+FRAMES: Values = {
+    "dashboard_reader": False,
+    "frame_size": 96,
+    "frame_stack": 4,
+    "minibatch_size": 32,
+}
 FRAMES |= {"conv_channels": (8,), "conv_kernels": (8,), "conv_strides": (8,)}
 DEEP = {"preset": "td3-deep", "buffer_size": 10_000}
-CASES: dict[str, tuple[dict[str, Any], list[str]]] = {
+CASES: dict[str, tuple[Values, list[str]]] = {
     "td3": ({"preset": "td3"}, ["jaxppo", "torch-tuned", "torch-eager"]),
     "td3-deep": (DEEP, ["jaxppo", "torch-tuned", "torch-eager"]),
     "vectors-100k": ({"preset": "td3", "buffer_size": 100_000}, ["jaxppo"]),
@@ -30,16 +36,18 @@ CASES: dict[str, tuple[dict[str, Any], list[str]]] = {
 
 
 def ours(settings: Settings) -> tuple[Callable[[], int], float]:
-    """A function that makes some updates and counts them, on a full replay; and that one's GB."""
-    spec, key, rng = settings.env.spec, jax.random.key(0), np.random.default_rng(0)
+    """Fill a replay, and return a function that makes and counts updates, and the replay's GB."""
+    spec, key, rng = settings.spec, jax.random.key(0), np.random.default_rng(0)
     agent = td3.make(spec, settings.agent)
     size = agent.num_steps, spec.num_envs
-    obs = rng.random((*size, *spec.observation_shape)) * (255 if spec.is_picture else 1)
+    obs = rng.random((*size, *spec.observation_shape)) * (255 if spec.has_pictures else 1)
     action, reward = rng.uniform(-1, 1, (*size, spec.action_size)), rng.normal(size=size)
     no = np.zeros(size, bool)
-    rollout = jax.device_put(Rollout(obs.astype(spec.dtype), action, None, reward, no, no, ~no))
+    rollout = jax.device_put(
+        Rollout(obs.astype(spec.single_frame.dtype), action, None, reward, no, no, ~no)
+    )
     state, rows = agent.init(key), settings.agent.replay_rows(spec)
-    add = jax.jit(td3.replay.add, static_argnums=(2, 3), donate_argnums=0)
+    add = jax.jit(replay.add, static_argnums=(2, 3), donate_argnums=0)
     for _ in range(rows // agent.num_steps + 1):
         state = state._replace(replay=add(state.replay, rollout, spec, settings.agent.n_step))
     update = hardware.jit(agent.update, donate_argnums=1)
@@ -54,20 +62,23 @@ def ours(settings: Settings) -> tuple[Callable[[], int], float]:
 
 
 def theirs(settings: Settings, tuned: bool) -> Callable[[], int]:
+    """Return a function that makes and counts PyTorch's updates, all on one ready batch."""
     import torch
 
     from benchmarks import originals, torch_td3
 
-    spec, config = settings.env.spec, settings.agent
+    spec, config = settings.spec, settings.agent
     size, axes = config.minibatch_size, spec.action_size
     device = "cpu" if devices.on_cpu() else "cuda"
     torch.set_default_device(device)
     shapes = [(0, axes), *[(axes, 1)] * config.num_critics]
-    layout = torch.channels_last if tuned and spec.is_picture else torch.contiguous_format
-    if spec.is_picture:
+    layout = torch.channels_last if tuned and spec.has_pictures else torch.contiguous_format
+    if spec.has_pictures:
         networks = [originals.Deep(*shape).to(memory_format=layout) for shape in shapes]
     else:
-        networks = [torch_td3.Dense(spec.frame_size + i, config.hidden_sizes, o) for i, o in shapes]
+        networks = [
+            torch_td3.Dense(spec.single_frame.size + i, config.hidden_sizes, o) for i, o in shapes
+        ]
     agent = torch_td3.TD3(networks[0], networks[1:], config, fused=tuned)
     if tuned:
         narrow = torch.autocast(device, enabled=devices.resolve_precision("auto") == "bfloat16")
@@ -86,10 +97,10 @@ def theirs(settings: Settings, tuned: bool) -> Callable[[], int]:
     return run
 
 
-def measure(case: str, trainer: str, seconds: float) -> dict[str, Any]:
-    """Runs in the child process."""
+def measure(case: str, trainer: str, seconds: float) -> output.Row:
+    """Time one trainer's updates on one case for `seconds`, in this process."""
     given = {"env": "CarRacing-v3", "learning_starts": 0} | CASES[case][0]
-    settings = resolve.new_run(given)
+    settings = presets.load(**given)
     tuned = trainer == "torch-tuned"
     run, gigabytes = ours(settings) if trainer == "jaxppo" else (theirs(settings, tuned), None)
     counts = []
@@ -100,6 +111,7 @@ def measure(case: str, trainer: str, seconds: float) -> dict[str, Any]:
 
 
 def main() -> None:
+    """Print the table that the command line asks for, and save it as JSON."""
     parser = output.parser(__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--trainers", nargs="+", help="only these")

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 
 class Nature(nn.Module):
+    """The Nature CNN, with a policy head and a value head."""
+
     def __init__(self, actions: int) -> None:
         super().__init__()
         self.conv = nn.Sequential(
@@ -17,11 +19,14 @@ class Nature(nn.Module):
         self.policy, self.value = nn.Linear(512, actions), nn.Linear(512, 1)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Map pictures [batch, 4, 84, 84] to logits, and to values [batch]."""
         x = self.conv(x)
         return self.policy(x), self.value(x)[:, 0]
 
 
 class LeNet(nn.Module):
+    """Three pooled convolutions and three dense layers, as the actor or the critic."""
+
     def __init__(self, outputs: int) -> None:
         super().__init__()
         self.conv1, self.conv2 = nn.Conv2d(4, 6, 5), nn.Conv2d(6, 16, 3)
@@ -29,6 +34,7 @@ class LeNet(nn.Module):
         self.fc2, self.fc3 = nn.Linear(120, 84), nn.Linear(84, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map stacks of four pictures to [batch, outputs]."""
         for conv in (self.conv1, self.conv2, self.conv3):
             x = nn.functional.max_pool2d(conv(x), 2).relu()
         return self.fc3(self.fc2(self.fc1(x.flatten(1)).relu()).relu())
@@ -44,6 +50,8 @@ def _normed_nature() -> nn.Sequential:
 
 
 class GaussianActor(nn.Module):
+    """A Nature CNN with BatchNorm, whose heads describe a Gaussian policy."""
+
     def __init__(self) -> None:
         super().__init__()
         self.conv, self.fc = (
@@ -53,30 +61,39 @@ class GaussianActor(nn.Module):
         self.mu_head, self.log_std_head = nn.Linear(512, 3), nn.Linear(512, 3)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map pictures [batch, 4, 84, 84] to three means and then three log standard deviations."""
         x = self.fc(self.conv(x))
         return torch.cat([self.mu_head(x).tanh(), self.log_std_head(x).clamp(-20, 2)], dim=1)
 
 
 class GaussianCritic(nn.Module):
+    """A Nature CNN with BatchNorm and one output."""
+
     def __init__(self) -> None:
         super().__init__()
         self.conv = _normed_nature()
         self.fc = nn.Sequential(nn.Linear(3136, 512), nn.LeakyReLU(0.2), nn.Linear(512, 1))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map pictures [batch, 4, 84, 84] to values [batch, 1]."""
         return self.fc(self.conv(x))
 
 
 class Separate(nn.Module):
+    """An actor and a critic that share no layers."""
+
     def __init__(self, actor: nn.Module, critic: nn.Module) -> None:
         super().__init__()
         self.actor, self.critic = actor, critic
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the actor's outputs, and the critic's values [batch]."""
         return self.actor(x), self.critic(x)[:, 0]
 
 
 class Encoder(nn.Module):
+    """The encoder of the variational autoencoder of `racer-latent`."""
+
     def __init__(self, latent_size: int = 16) -> None:
         super().__init__()
         self.main = nn.Sequential()
@@ -87,11 +104,12 @@ class Encoder(nn.Module):
         self.linear_classcode = nn.Linear(1024, 8)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map pictures [batch, 3, 64, 64] to the means of their latents."""
         return self.linear_mu(self.main(x).flatten(1))
 
 
 class Latent(nn.Module):
-    """It takes what its encoder, `main`, gives. The outputs are alpha and beta, before softplus."""
+    """An actor and a critic that take the latents of their encoder, `main`."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -104,6 +122,7 @@ class Latent(nn.Module):
         self.alpha_head, self.beta_head = (nn.Sequential(nn.Linear(300, 3)) for _ in range(2))
 
     def forward(self, latent: Tensor) -> tuple[Tensor, Tensor]:
+        """Map latents [batch, 16] to alpha and beta before softplus, and to values [batch]."""
         x = self.actor(latent)
         return torch.cat([self.alpha_head(x), self.beta_head(x)], dim=1), self.critic(latent)[:, 0]
 
@@ -121,4 +140,5 @@ class Deep(nn.Module):
         self.linear = nn.Sequential(nn.Linear(512 + actions, 30), nn.ReLU(), nn.Linear(30, outputs))
 
     def forward(self, x: Tensor, *action: Tensor) -> Tensor:
+        """Map pictures, and for a critic their actions, to [batch, outputs]."""
         return self.linear(torch.cat([self.encoder(x), *action], dim=1))

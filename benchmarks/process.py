@@ -13,13 +13,18 @@ from typing import Any, NamedTuple
 
 
 class Finished(NamedTuple):
-    result: Any
+    """What a child process gave, how long it took, and its peak memory."""
+
+    result: Any  # text, or whatever JSON the child gave
     seconds: float
     gigabytes: float
 
 
 def run_python(*args: object, cache: str | None = None) -> Finished:
-    """The result is its output. With no `cache` folder it starts cold."""
+    """Run Python with these arguments, and return what it printed as the result.
+
+    With no `cache` folder for compiled programs, it starts cold.
+    """
     if cache is None:
         with tempfile.TemporaryDirectory() as empty:
             return run_python(*args, cache=empty)
@@ -36,15 +41,15 @@ def run_python(*args: object, cache: str | None = None) -> Finished:
     return Finished(printed, time.perf_counter() - start, usage.ru_maxrss * unit / 1e9)
 
 
-def call(function: Callable[..., Any], *args: Any) -> Finished:
-    """A function of a benchmark, in a fresh process. Its arguments and result must be JSON."""
+def call(function: Callable[..., object], *args: object) -> Finished:
+    """Call a benchmark's function in a fresh process. Its arguments and result must be JSON."""
     module = sys.modules[function.__module__].__spec__.name
     child = run_python("-m", "benchmarks.process", module, function.__name__, json.dumps(args))
     return child._replace(result=json.loads(child.result.splitlines()[-1]))
 
 
 def train(run_dir: Path, *flags: object, cache: str | None = None) -> Finished:
-    """The command, with no evaluation. The result is the run's summary, if it is one run."""
+    """Run `jaxppo.train` with no evaluation. The result is the summary, if it is one run."""
     flags = *flags, "--eval-episodes", 0, "--run-dir", run_dir
     child = run_python("-m", "jaxppo.train", *flags, cache=cache)
     summary = run_dir / "summary.json"

@@ -115,10 +115,12 @@ class AtariPool:
         self.num_actions = int(self._pool.action_space.n)
 
     def reset(self) -> np.ndarray:
+        """Start every game, and return the observations."""
         self._scores[:] = 0
         return self._pool.reset()[0]
 
     def step(self, action: np.ndarray) -> Step:
+        """Step every game, as `VectorEnv.step` describes."""
         obs, reward, terminated, truncated, info = self._pool.step(action.astype(np.int32))
         self._scores += info["reward"]
         game_over = info["terminated"].astype(bool) | truncated

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -14,9 +14,13 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.utils import ConstantSchedule
 from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 from torch import nn
 
 from benchmarks.recipe import Iteration, Recipe, VectorEnv
+
+if TYPE_CHECKING:
+    from jaxppo.ppo import Config
 
 NATURE_CONV_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 
@@ -36,12 +40,15 @@ class Adapter(VecEnv):
         self.scores: list[float] = []
 
     def reset(self) -> np.ndarray:
+        """Start every environment, and return the observations."""
         return self.env.reset()
 
     def step_async(self, actions: np.ndarray) -> None:
+        """Keep the actions for `step_wait`."""
         self.actions = actions
 
-    def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+    def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict]]:
+        """Step the environments, and mark the episodes that a time limit cut short."""
         start = perf_counter()
         obs, reward, terminated, truncated, scores = self.env.step(self.actions)
         self.seconds += perf_counter() - start
@@ -54,20 +61,25 @@ class Adapter(VecEnv):
         return obs, reward.astype(np.float32), terminated | truncated, infos
 
     def close(self) -> None:
+        """Leave the environments open, since the caller owns them."""
         pass
 
-    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[None]:
+        """Answer the one question that PPO asks: no environment has a render mode."""
         if attr_name != "render_mode":
             raise AttributeError(attr_name)
         return [None] * self.num_envs
 
-    def set_attr(self, *args: Any, **kwargs: Any) -> None:
+    def set_attr(self, *args: object, **kwargs: object) -> None:
+        """Refuse, since the environments cannot be reached one by one."""
         raise NotImplementedError
 
-    def env_method(self, *args: Any, **kwargs: Any) -> list[Any]:
+    def env_method(self, *args: object, **kwargs: object) -> list:
+        """Refuse, since the environments cannot be reached one by one."""
         raise NotImplementedError
 
-    def env_is_wrapped(self, *args: Any, **kwargs: Any) -> list[bool]:
+    def env_is_wrapped(self, *args: object, **kwargs: object) -> list[bool]:
+        """Report that no environment has a Gymnasium wrapper."""
         return [False] * self.num_envs
 
 
@@ -84,6 +96,7 @@ class RolloutClock(BaseCallback):
 
 
 def make_model(adapter: Adapter, recipe: Recipe, seed: int, device: str) -> PPO:
+    """Make PPO with its own Nature CNN, and refuse a recipe that has another network."""
     is_nature_cnn = (
         recipe.conv_layers == NATURE_CONV_LAYERS
         and len(recipe.hidden_sizes) == 1
@@ -100,7 +113,9 @@ def make_model(adapter: Adapter, recipe: Recipe, seed: int, device: str) -> PPO:
     return _ppo("CnnPolicy", adapter, recipe, options, seed=seed, device=device)
 
 
-def _ppo(policy: str, env: VecEnv, settings: Any, policy_kwargs: Any, **options: Any) -> PPO:
+def _ppo(
+    policy: str, env: VecEnv, settings: "Recipe | Config", policy_kwargs: dict, **options: object
+) -> PPO:
     model = PPO(
         policy,
         env,
@@ -126,7 +141,7 @@ def _ppo(policy: str, env: VecEnv, settings: Any, policy_kwargs: Any, **options:
 class Trunk(BaseFeaturesExtractor):
     """The convolutions and the one dense layer of a `jaxppo.ppo.Config`."""
 
-    def __init__(self, space: spaces.Box, config: Any) -> None:
+    def __init__(self, space: spaces.Box, config: "Config") -> None:
         (width,), inputs = config.hidden_sizes, space.shape[0]
         super().__init__(space, width)
         self.layers = nn.Sequential()
@@ -137,11 +152,12 @@ class Trunk(BaseFeaturesExtractor):
         self.layers.extend([nn.Flatten(), nn.Linear(size, width), nn.LayerNorm(width), nn.ReLU()])
 
     def forward(self, obs: torch.Tensor) -> torch.Tensor:
+        """Map pictures [batch, C, H, W] to features [batch, width]."""
         return self.layers(obs)
 
 
-def like(config: Any, env: VecEnv, pictures: bool) -> PPO:
-    """With the settings of one of the general presets."""
+def like(config: "Config", env: VecEnv, pictures: bool) -> PPO:
+    """Make PPO with the settings and the network of one of the general presets."""
     if pictures:
         trunk = {"features_extractor_class": Trunk, "features_extractor_kwargs": {"config": config}}
         return _ppo("CnnPolicy", env, config, trunk | {"net_arch": []})
@@ -150,7 +166,10 @@ def like(config: Any, env: VecEnv, pictures: bool) -> PPO:
 
 
 def train(env: VectorEnv, recipe: Recipe, *, seed: int, device: str) -> Iterator[Iteration]:
-    """GAE counts as acting, where the library does it."""
+    """Train, and yield the times of each iteration.
+
+    GAE counts as acting, which is where the library does it.
+    """
     adapter, clock = Adapter(env), RolloutClock()
     model = make_model(adapter, recipe, seed, device)
     for _ in range(0, recipe.total_steps, recipe.batch_size):

@@ -7,7 +7,6 @@ import socket
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -21,12 +20,14 @@ CASES = {
 
 
 def most_devices() -> int:
+    """Return how many devices to try at most: every GPU, or two virtual CPUs."""
     import jax
 
     return 2 if jax.default_backend() == "cpu" else jax.device_count()
 
 
-def spread(run_dir: Path, flags: list[str], devices: int, processes: int) -> dict[str, Any]:
+def spread(run_dir: Path, flags: list[str], devices: int, processes: int) -> output.Row:
+    """Time one run on this many devices, which this many local processes share."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     flags = [*flags, "--num-devices", str(devices), "--coordinator", address]
@@ -43,8 +44,11 @@ def spread(run_dir: Path, flags: list[str], devices: int, processes: int) -> dic
     return row | {"MB of gradient": size / 1e6}
 
 
-def seeds(folder: Path, flags: list[str], count: int) -> list[dict[str, Any]]:
-    """Both start cold. Separate commands share a compilation cache, as they would for a user."""
+def seeds(folder: Path, flags: list[str], count: int) -> list[output.Row]:
+    """Time `count` seeds in one command, and then in a command each.
+
+    Both start cold. Separate commands share a compilation cache, as they would for a user.
+    """
     together = train(folder / "together", *flags, "--num-seeds", count).seconds
     with tempfile.TemporaryDirectory() as cache:
         runs = [train(folder / str(i), *flags, "--seed", i, cache=cache) for i in range(count)]
@@ -55,6 +59,7 @@ def seeds(folder: Path, flags: list[str], count: int) -> list[dict[str, Any]]:
 
 
 def main() -> None:
+    """Print the table that the command line asks for, and save it as JSON."""
     parser = output.parser(__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--seeds", type=int, default=4, help="to compare in one command; 0 skips")

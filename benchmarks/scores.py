@@ -9,7 +9,6 @@ import multiprocessing
 import tempfile
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import gymnasium
 import numpy as np
@@ -23,7 +22,7 @@ LAP = 900
 
 
 def play(run_dir: Path, env_id: str, seeds: list[int]) -> list[float]:
-    """A user's own loop: `load_policy` in an untouched environment."""
+    """Score an episode for each seed as a user would: `load_policy` in an untouched environment."""
     policy, env, scores = jaxppo.load_policy(run_dir), gymnasium.make(env_id), []
     for seed in seeds:
         (obs, _), score, done = env.reset(seed=seed), 0.0, False
@@ -36,12 +35,14 @@ def play(run_dir: Path, env_id: str, seeds: list[int]) -> list[float]:
 
 
 def own_loop(run_dir: Path, env_id: str, episodes: int) -> np.ndarray:
+    """Return the scores of `play` on the first `episodes` seeds, with a process for each core."""
     shares = [share.tolist() for share in np.array_split(range(episodes), count_cores())]
     with multiprocessing.get_context("spawn").Pool(len(shares)) as pool:
         return np.concatenate(pool.map(partial(play, run_dir, env_id), shares))
 
 
-def measure(run_dir: Path, flags: list[str], episodes: int, untouched: bool) -> dict[str, Any]:
+def measure(run_dir: Path, flags: list[str], episodes: int, untouched: bool) -> output.Row:
+    """Train with these flags and score the result: by `play` if `untouched`, or by `evaluate`."""
     summary, seconds, gigabytes = process.train(run_dir, *flags)
     row = {"steps": summary["steps"], "steps/s": summary["steps_per_second"]}
     row |= {"seconds": seconds, "peak GB": gigabytes}
@@ -58,6 +59,7 @@ def measure(run_dir: Path, flags: list[str], episodes: int, untouched: bool) -> 
 
 
 def main() -> None:
+    """Print the table that the command line asks for, and save it as JSON."""
     parser = output.parser(__doc__)
     parser.allow_abbrev = False
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])

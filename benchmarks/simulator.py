@@ -6,7 +6,6 @@ Each case plays whole episodes, so resets are included. Compilation is left out.
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any
 
 import envpool
 import gymnasium
@@ -19,14 +18,22 @@ from jaxppo.envs.car_racing import env as pure
 
 OURS = "jaxppo:jaxppo/CarRacing-v3"
 FRAMES = 1000
+# The states of some environments, and their latest frames.
+Carry = tuple[pure.State, jax.Array]
 
 
 def random_actions(count: int) -> np.ndarray:
+    """Draw uniform actions for `count` environments: [FRAMES, count, 3]."""
     return np.random.default_rng(0).uniform([-1, 0, 0], 1, (FRAMES, count, 3)).astype(np.float32)
 
 
-def through_interface(env: Any, count: int | None) -> Callable[[], int]:
-    """`count` is None for a single environment."""
+def through_interface(
+    env: gymnasium.Env | gymnasium.vector.VectorEnv, count: int | None
+) -> Callable[[], int]:
+    """Return a function that plays through Gymnasium's interface, and counts the frames.
+
+    `count` is the number of environments, or None for one that is not a vector.
+    """
     actions = random_actions(count) if count else random_actions(1)[:, 0]
     env.reset()
     env.step(actions[0])
@@ -42,7 +49,9 @@ def through_interface(env: Any, count: int | None) -> Callable[[], int]:
 
 
 def in_a_scan(count: int) -> Callable[[], int]:
-    def step(carry: tuple[Any, jax.Array], action: jax.Array) -> tuple[Any, None]:
+    """Return a function that plays `count` episodes as one program, and counts the frames."""
+
+    def step(carry: Carry, action: jax.Array) -> tuple[Carry, None]:
         state, frames, *_ = jax.vmap(pure.step)(carry[0], action)
         return (state, frames), None
 
@@ -56,6 +65,7 @@ def in_a_scan(count: int) -> Callable[[], int]:
 
 
 def main() -> None:
+    """Print the table that the command line asks for, and save it as JSON."""
     parser = output.parser(__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()

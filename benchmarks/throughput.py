@@ -7,17 +7,17 @@ which shows what the simulator adds. Rates are medians over iterations, the firs
 import statistics
 import time
 from pathlib import Path
-from typing import Any
 
 from matplotlib.figure import Figure
 
 from benchmarks import output, process
+from jaxppo.fields import Values
 
 MAIN = ["jaxppo", "torch-tuned", "torch-eager"]
 EAGER = ["jaxppo", "torch-eager"]
 ON_GYMNASIUM = {"env": "CarRacing-v3", "backend": "subprocess"}
 OTHERS = ["jaxppo-float32", "torch-tuned-float32", "sb3", "plain-jax"]
-CASES: dict[str, tuple[dict[str, Any], list[str]]] = {
+CASES: dict[str, tuple[Values, list[str]]] = {
     "breakout": ({"env": "Breakout-v5"}, MAIN + OTHERS),
     "seaquest": ({"env": "Seaquest-v5"}, MAIN),
     "breakout-64": ({"env": "Breakout-v5", "num_envs": 64, "minibatch_size": 1024}, MAIN),
@@ -30,12 +30,12 @@ CASES: dict[str, tuple[dict[str, Any], list[str]]] = {
 }
 
 
-def measure(case: str, trainer: str, seconds: float) -> dict[str, Any]:
-    """Runs in the child process."""
+def measure(case: str, trainer: str, seconds: float) -> output.Row:
+    """Time one trainer on one case for `seconds`, after its first iteration, in this process."""
     from benchmarks.trainers import TRAINERS
-    from jaxppo import resolve
+    from jaxppo import presets
 
-    settings = resolve.new_run(CASES[case][0])
+    settings = presets.load(**CASES[case][0])
     start = time.perf_counter()
     iterations = TRAINERS[trainer](settings)
     next(iterations)
@@ -44,16 +44,18 @@ def measure(case: str, trainer: str, seconds: float) -> dict[str, Any]:
         timed.append(iteration)
         if time.perf_counter() - start - first > seconds:
             break
-    steps, totals = timed[0].steps, [sum(iteration[1:4]) for iteration in timed]
+    times = [(x.env_seconds, x.act_seconds, x.update_seconds) for x in timed]
+    steps, totals = timed[0].steps, list(map(sum, times))
     row = {"steps/s": steps / statistics.median(totals), "least": steps / max(totals)}
     row |= {"most": steps / min(totals), "iterations": len(timed)}
-    phases = [statistics.median(iteration[i] for iteration in timed) for i in (1, 2, 3)]
+    phases = [statistics.median(phase) for phase in zip(*times, strict=True)]
     if all(phases):
         row |= zip(("env", "acting", "update"), (steps / phase for phase in phases), strict=True)
     return row | {"start-up s": max(first - statistics.median(totals), 0.0)}
 
 
-def run_case(case: str, trainers: list[str], seconds: float) -> list[dict[str, Any]]:
+def run_case(case: str, trainers: list[str], seconds: float) -> list[output.Row]:
+    """Time each trainer in a process of its own, and compare it with the PyTorch baselines."""
     rows = {}
     for trainer in trainers:
         child = process.call(measure, case, trainer, seconds)
@@ -68,7 +70,8 @@ def run_case(case: str, trainers: list[str], seconds: float) -> list[dict[str, A
     ]
 
 
-def chart(rows: list[dict[str, Any]], path: Path) -> None:
+def chart(rows: list[output.Row], path: Path) -> None:
+    """Save a bar chart of steps per second, with a panel for each case."""
     rows = [row for row in rows if row["trainer"] != "jaxppo-simulator"]
     cases = {row["case"]: [x for x in rows if x["case"] == row["case"]] for row in rows}
     figure = Figure(figsize=(7, 1 + 0.3 * len(rows) + 0.5 * len(cases)), layout="constrained")
@@ -85,6 +88,7 @@ def chart(rows: list[dict[str, Any]], path: Path) -> None:
 
 
 def main() -> None:
+    """Print the table that the command line asks for, and save it as JSON and as a chart."""
     parser = output.parser(__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--trainers", nargs="+", help="only these")

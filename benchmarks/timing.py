@@ -3,13 +3,12 @@
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any
 
 import jax
 
 
-def calls(function: Callable[[], Any], seconds: float) -> list[float]:
-    """The seconds of each call, until they add up to `seconds`. A first call is left out."""
+def calls(function: Callable[[], object], seconds: float) -> list[float]:
+    """Time one call after another for `seconds`, after a first call that is left out."""
     jax.block_until_ready(function())
     end, times = time.perf_counter() + seconds, []
     while (start := time.perf_counter()) < end:
@@ -18,5 +17,6 @@ def calls(function: Callable[[], Any], seconds: float) -> list[float]:
     return times
 
 
-def median(function: Callable[[], Any], seconds: float = 0.5) -> float:
+def median(function: Callable[[], object], seconds: float = 0.5) -> float:
+    """Measure the median seconds of a call, over calls that take `seconds` in all."""
     return statistics.median(calls(function, seconds))

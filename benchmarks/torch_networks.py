@@ -19,13 +19,15 @@ class Categorical:
         self.logits = outputs
 
     def sample(self) -> Tensor:
-        """By the Gumbel-max trick."""
+        """Draw an action from each distribution, by the Gumbel-max trick."""
         return (self.logits - torch.empty_like(self.logits).exponential_().log()).argmax(-1)
 
     def log_prob(self, action: Tensor) -> Tensor:
+        """Compute the log-probability of each action: [batch]."""
         return self.logits.log_softmax(-1).gather(-1, action[:, None])[:, 0]
 
     def entropy(self) -> Tensor:
+        """Compute the entropy of each distribution: [batch]."""
         log_probs = self.logits.log_softmax(-1)
         return -(log_probs.exp() * log_probs).sum(-1)
 
@@ -38,14 +40,17 @@ class Beta:
         self.shape = 1 + nn.functional.softplus(outputs).reshape(outputs.shape[0], 2, -1)
 
     def sample(self) -> Tensor:
+        """Draw an action from each distribution, as a ratio of Gamma samples."""
         gammas = torch._standard_gamma(self.shape)
         return (gammas[:, 0] / gammas.sum(1)).clamp(BETA_MARGIN, 1 - BETA_MARGIN)
 
     def log_prob(self, action: Tensor) -> Tensor:
+        """Compute the log-density of each action: [batch]."""
         logs = torch.stack([action.log(), (-action).log1p()], dim=1)
         return (((self.shape - 1) * logs).sum(1) - self._log_normaliser()).sum(-1)
 
     def entropy(self) -> Tensor:
+        """Compute the entropy of each distribution: [batch]."""
         expected_logs = self.shape.digamma() - self.shape.sum(1, keepdim=True).digamma()
         return (self._log_normaliser() - ((self.shape - 1) * expected_logs).sum(1)).sum(-1)
 
@@ -54,18 +59,21 @@ class Beta:
 
 
 class Gaussian:
-    """From the means, then the log standard deviations. Constants are left out."""
+    """Independent normal distributions, from the means and then the log standard deviations."""
 
     def __init__(self, outputs: Tensor) -> None:
         self.mean, self.log_std = outputs.chunk(2, dim=1)
 
     def sample(self) -> Tensor:
+        """Draw an action from each distribution."""
         return self.mean + self.log_std.exp() * torch.randn_like(self.mean)
 
     def log_prob(self, action: Tensor) -> Tensor:
+        """Compute the log-density of each action, less a constant: [batch]."""
         return -(((action - self.mean) / self.log_std.exp()).square() / 2 + self.log_std).sum(-1)
 
     def entropy(self) -> Tensor:
+        """Compute the entropy of each distribution, less a constant: [batch]."""
         return self.log_std.sum(-1)
 
 
@@ -73,6 +81,7 @@ DISTRIBUTIONS = {"categorical": Categorical, "beta": Beta, "gaussian": Gaussian}
 
 
 def orthogonal(layer: nn.Conv2d | nn.Linear, gain: float = math.sqrt(2)) -> nn.Module:
+    """Give a layer orthogonal weights and a zero bias, and return it."""
     nn.init.orthogonal_(layer.weight, gain)
     nn.init.zeros_(layer.bias)
     return layer
@@ -101,9 +110,11 @@ class Network(nn.Module):
         self.value = orthogonal(nn.Linear(width, 1), gain=1.0)
 
     def encode(self, obs: Tensor) -> Tensor:
+        """Return observations as the rollout stores them, in the network's memory layout."""
         return obs.contiguous(memory_format=self.layout)
 
     def forward(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        """Map stored observations to the policy's outputs, and to values [batch]."""
         x = obs.float()
         if obs.dtype == torch.uint8:
             x = (x - self.recipe.pixel_centre) * self.recipe.pixel_scale
@@ -126,9 +137,11 @@ class Original(nn.Module):
         self.encoder = getattr(self.model, "main", None)
 
     def encode(self, obs: Tensor) -> Tensor:
+        """Return observations as the rollout stores them: as latents, if there is an encoder."""
         return self.encoder(obs / 255) if self.encoder else obs
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Map stored observations to the policy's outputs, and to values [batch]."""
         return self.model(x if self.encoder else x / 255)
 
 

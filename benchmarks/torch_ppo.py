@@ -19,7 +19,7 @@ WARM_UP_CALLS = 3
 
 
 def acting_copy(network: Network) -> Network:
-    """A copy whose trunk is stored in bfloat16, so that acting casts no weights."""
+    """Copy a network with its trunk stored in bfloat16, so that acting casts no weights."""
     actor = copy.deepcopy(network).requires_grad_(False)
     for layer in (*actor.convs, *actor.dense):
         if not isinstance(layer, nn.LayerNorm):
@@ -49,6 +49,7 @@ class Rollout(NamedTuple):
 
 @torch.no_grad()
 def empty_rollout(env: VectorEnv, network: Network, obs: Tensor) -> Rollout:
+    """Allocate a rollout, with the shapes and the layout that acting on `obs` gives."""
     rows = torch.zeros(network.recipe.batch_size + env.num_envs, dtype=torch.int64).to(obs.device)
     obs, outputs, value = observe(network, obs)
     action = DISTRIBUTIONS[network.recipe.distribution](outputs).sample()
@@ -61,7 +62,7 @@ def empty_rollout(env: VectorEnv, network: Network, obs: Tensor) -> Rollout:
 def gae(
     reward: np.ndarray, discount: np.ndarray, value: np.ndarray, valid: np.ndarray, lambda_: float
 ) -> np.ndarray:
-    """Advantages, [T, N], from values, [T + 1, N].
+    """Compute advantages [T, N] from values [T + 1, N].
 
     The row after an episode's end is not valid. Its advantage is 0, which stops the recursion,
     and its value, that of the final observation, bootstraps a truncated episode.
@@ -74,7 +75,7 @@ def gae(
 
 
 def ppo_loss(network: Network, rollout: Rollout, rows: Tensor) -> Tensor:
-    """The clipped objective, averaged over those of `rows` that are valid."""
+    """Compute the clipped objective, averaged over those of `rows` that are valid."""
     recipe, clip = network.recipe, network.recipe.clip_coef
     outputs, value = network(rollout.obs.index_select(0, rows))
     policy = DISTRIBUTIONS[recipe.distribution](outputs)

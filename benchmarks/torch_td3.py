@@ -1,13 +1,18 @@
 """TD3's update in PyTorch, written from the paper: a baseline, and a check on ours."""
 
 import copy
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+if TYPE_CHECKING:
+    from jaxppo.td3 import Config
+
 
 class Batch(NamedTuple):
+    """The transitions of one update, and their importance weights. Every tensor is [batch, ...]."""
+
     obs: Tensor
     action: Tensor
     reward: Tensor
@@ -27,14 +32,15 @@ class Dense(nn.Sequential):
         self.append(nn.Linear(inputs, outputs))
 
     def forward(self, *parts: Tensor) -> Tensor:
+        """Join the inputs, each [batch, n], and apply the layers."""
         return super().forward(torch.cat(parts, dim=1))
 
 
 class TD3:
-    """`config` has the names of `jaxppo.td3.Config`. BatchNorm is frozen, as ours is."""
+    """An actor and its critics, with targets and optimisers. BatchNorm is frozen, as ours is."""
 
     def __init__(
-        self, actor: nn.Module, critics: list[nn.Module], config: Any, fused: bool
+        self, actor: nn.Module, critics: list[nn.Module], config: "Config", fused: bool
     ) -> None:
         self.config, self.updates = config, 0
         self.actor, self.critics = actor.eval(), nn.ModuleList(critics).eval()
@@ -46,6 +52,7 @@ class TD3:
         )
 
     def critic_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Compute the critics' loss and each row's error. `noise` is standard normal."""
         actor, critics = self.targets
         limit = self.config.noise_clip
         noise = (self.config.policy_noise * noise).clamp(-limit, limit)
@@ -56,12 +63,13 @@ class TD3:
         return (batch.weight * errors**2).mean(1).sum(), errors.detach().abs().mean(0)
 
     def actor_loss(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        """Compute the actor's loss, with the penalty on saturation and without it."""
         raw = self.actor(obs)
         loss = -self.critics[0](obs, raw.tanh()).mean()
         return loss + self.config.saturation_coef * raw.square().mean(), loss.detach()
 
     def update(self, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Each row's error, the critics' loss, and the actor's if it was its turn."""
+        """Take a step. Return each row's error, the critics' loss, and the actor's if any."""
         loss, errors = self.critic_loss(batch, noise)
         _descend(self.critics_adam, loss)
         self.updates += 1

@@ -1,10 +1,9 @@
 """Every trainer behind one interface: settings in, and a timed `Iteration` at a time out."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from time import perf_counter
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -13,19 +12,26 @@ import numpy as np
 import jaxppo
 from benchmarks.convolution import SHAPES, Plain
 from benchmarks.recipe import AtariPool, Iteration, Recipe, Step, VectorEnv
-from jaxppo import envs, resolve
+from jaxppo import envs, presets
 from jaxppo.hardware import devices
-from jaxppo.runs import learner
-from jaxppo.runs.settings import Settings
+from jaxppo.parts import OwnParts, make_agent
+from jaxppo.settings.whole import Settings
+from jaxppo.types import PyTree, TimeStep
+
+
+def batch_size(settings: Settings) -> int:
+    """Return the steps of one iteration."""
+    return settings.env.num_envs * settings.agent.num_steps
 
 
 def run_jaxppo(
     settings: Settings, precision: str = "auto", network: Callable[..., nn.Module] | None = None
-) -> Iterator[Iteration]:
+) -> Generator[Iteration, None, None]:
+    """Train with jaxppo. `network` makes a network from the number of actions, in place of ours."""
     devices.configure("auto")  # as the command does
     env, clock = envs.build(settings.env), {"env": 0.0, "collected": 0.0}
 
-    def timed_step(state: Any, action: np.ndarray) -> Any:
+    def timed_step(state: PyTree, action: np.ndarray) -> tuple[PyTree, TimeStep]:
         before = perf_counter()
         result = env.step(state, action)
         clock["collected"] = perf_counter()
@@ -33,8 +39,8 @@ def run_jaxppo(
         return result
 
     config = dataclasses.replace(settings.agent, precision=precision)
-    custom = learner.Custom(network and network(env.spec.action_size))
-    agent = learner.make_agent(dataclasses.replace(settings, agent=config), custom)
+    parts = OwnParts(network=network and network(env.spec.action_size))
+    agent = make_agent(dataclasses.replace(settings, agent=config), parts)
     timed = env if env.on_device else env._replace(step=timed_step)
     key, start = jax.random.key(settings.run.seed), perf_counter()
     for _, metrics in jaxppo.iterate(key, agent, timed, settings.run.total_steps):
@@ -42,21 +48,25 @@ def run_jaxppo(
         collected = start if env.on_device else clock["collected"]
         seconds = clock["env"], collected - start - clock["env"], perf_counter() - collected
         scores = [metrics["episode_return"]] * metrics["episodes"]
-        yield Iteration(settings.batch_size, *seconds, scores)
+        yield Iteration(batch_size(settings), *seconds, scores)
         clock["env"], start = 0.0, perf_counter()
 
 
 class PlainNature(nn.Module):
+    """The Nature CNN with PPO's heads, in plain Flax."""
+
     actions: int
 
     @nn.compact
     def __call__(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Map uint8 pictures [batch, 4, 84, 84] to logits [batch, actions] and values [batch]."""
         outputs = Plain(SHAPES["nature"], self.actions + 1)(x)
         return outputs[:, 1:], outputs[:, 0]
 
 
 def on_simulator(settings: Settings) -> Iterator[Iteration]:
-    return run_jaxppo(resolve.new_run({"env": settings.env.env, "preset": settings.run.preset}))
+    """Train with jaxppo and the same preset, but on the simulator."""
+    return run_jaxppo(presets.load(settings.run.preset, settings.env.env))
 
 
 class HostEnv:
@@ -66,15 +76,17 @@ class HostEnv:
         self.env, self.seed = envs.build(settings.env), settings.run.seed
         self.num_envs, self.num_actions = self.env.num_envs, self.env.spec.action_size
         self.observation_shape = self.env.spec.observation_shape
-        self.observation_dtype = np.dtype(self.env.spec.dtype)
+        self.observation_dtype = np.dtype(self.env.spec.single_frame.dtype)
 
     def reset(self) -> np.ndarray:
+        """Start every environment, and return stacks of their first frames."""
         frame = self.env.reset(jax.random.key(self.seed))[1].frame
         self.obs = np.concatenate([frame] * self.env.spec.stack, axis=1)
         self.ended = np.zeros(self.num_envs, bool)
         return self.obs
 
     def step(self, action: np.ndarray) -> Step:
+        """Step every environment and stack its frame. No scores are reported."""
         step = self.env.step(None, action)[1]
         self.obs = np.concatenate([self.obs[:, step.frame.shape[1] :], step.frame], axis=1)
         for i in np.flatnonzero(self.ended):
@@ -83,10 +95,11 @@ class HostEnv:
         return self.obs, step.reward, step.terminated, step.truncated, []
 
 
-def baseline_inputs(settings: Settings) -> tuple[VectorEnv, Recipe, dict[str, Any]]:
-    spec, seed = settings.env.spec, settings.run.seed
+def baseline_inputs(settings: Settings) -> tuple[VectorEnv, Recipe]:
+    """Make the environments and the recipe with which a baseline matches these settings."""
+    spec, seed = settings.spec, settings.run.seed
     values = settings.flat() | {
-        "conv_layers": tuple(x[:3] for x in settings.agent.conv_layers if spec.is_picture),
+        "conv_layers": tuple(x[:3] for x in settings.agent.conv_layers if spec.has_pictures),
         "distribution": settings.agent.distribution_for(spec),
         "pixel_centre": 0.0,
         "pixel_scale": 1 / settings.agent.pixel_range,
@@ -94,26 +107,31 @@ def baseline_inputs(settings: Settings) -> tuple[VectorEnv, Recipe, dict[str, An
     recipe = Recipe(**{field.name: values[field.name] for field in dataclasses.fields(Recipe)})
     usual = spec.discrete and settings.env.episodic_life
     env = AtariPool(settings.env.env, recipe.num_envs, seed) if usual else HostEnv(settings)
-    return (
-        env,
-        recipe,
-        {"seed": seed, "device": "cpu" if devices.on_cpu() else "cuda"},
-    )
+    return env, recipe
+
+
+def torch_device() -> str:
+    """Name the device that JAX computes on, as PyTorch calls it."""
+    return "cpu" if devices.on_cpu() else "cuda"
 
 
 def run_torch(settings: Settings, tuned: bool, precision: str) -> Iterator[Iteration]:
+    """Train with the PyTorch baseline, eager or tuned."""
     from benchmarks import torch_ppo
 
-    env, recipe, options = baseline_inputs(settings)
+    env, recipe = baseline_inputs(settings)
     bfloat16 = devices.resolve_precision(precision) == "bfloat16"
-    return torch_ppo.train(env, recipe, tuned=tuned, bfloat16=bfloat16, **options)
+    return torch_ppo.train(
+        env, recipe, tuned=tuned, bfloat16=bfloat16, seed=settings.run.seed, device=torch_device()
+    )
 
 
 def run_sb3(settings: Settings) -> Iterator[Iteration]:
+    """Train with Stable-Baselines3."""
     from benchmarks import sb3_ppo
 
-    env, recipe, options = baseline_inputs(settings)
-    return sb3_ppo.train(env, recipe, **options)
+    env, recipe = baseline_inputs(settings)
+    return sb3_ppo.train(env, recipe, seed=settings.run.seed, device=torch_device())
 
 
 TRAINERS: dict[str, Callable[[Settings], Iterator[Iteration]]] = {

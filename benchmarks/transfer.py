@@ -9,6 +9,7 @@ from jaxppo.envs.car_racing.sim.domains import DOMAINS
 
 
 def main() -> None:
+    """Print the table that the command line asks for, and save it as JSON."""
     parser = output.parser(__doc__)
     parser.add_argument("runs", type=Path, nargs="+", metavar="RUN")
     parser.add_argument("--episodes", type=int, default=100)

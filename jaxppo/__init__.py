@@ -1,29 +1,13 @@
 """Fast reinforcement learning from pixels, on JAX.
 
-Names load on first use, so that worker processes can import the package without JAX.
+The public names are listed in `__init__.pyi`. Each loads on first use, so that worker processes can
+import the package without JAX.
 """
 
-import importlib
-from typing import Any
-
 import gymnasium
+import lazy_loader
 
-_MODULES = "distributions", "envs", "hardware", "losses", "presets", "rollout"
-_HOMES = {
-    **{name: (f"jaxppo.{name}", None) for name in _MODULES},
-    "ppo": ("jaxppo.agents.ppo", None),
-    "td3": ("jaxppo.agents.td3", None),
-    "run": ("jaxppo.launch", "run"),
-    "load_encoder": ("jaxppo.runs.weights", "load_encoder"),
-    "gae": ("jaxppo.returns", "gae"),
-    "iterate": ("jaxppo.loop", "iterate"),
-    "load_policy": ("jaxppo.runs.policy", "load_policy"),
-    "Env": ("jaxppo.types", "Env"),
-    "TimeStep": ("jaxppo.types", "TimeStep"),
-    "Rollout": ("jaxppo.types", "Rollout"),
-    "Spec": ("jaxppo.types", "Spec"),
-}
-__all__ = list(_HOMES)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 gymnasium.register(
     "jaxppo/CarRacing-v3",
@@ -32,15 +16,3 @@ gymnasium.register(
     max_episode_steps=1000,
     reward_threshold=900,
 )
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'jaxppo' has no attribute {name!r}")
-    home, attribute = _HOMES[name]
-    module = importlib.import_module(home)
-    return getattr(module, attribute) if attribute else module
-
-
-def __dir__() -> list[str]:
-    return __all__

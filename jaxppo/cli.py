@@ -2,85 +2,128 @@
 
 import argparse
 import atexit
+import contextlib
 import gc
+import os
+import re
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+from typing import NoReturn
 
 from jaxppo import fields
-from jaxppo.errors import JaxppoError, UsageError, exit_status, unknown
+from jaxppo.errors import JaxppoError, UsageError, UserTraceback, blame, exit_status, unknown
+from jaxppo.fields import Declaration, Values
+
+_PLACEHOLDERS = {bool: "true|false", int: "N", float: "X", tuple: "N,N", str: "NAME", dict: "JSON"}
+_NUMBER = re.compile(r"-?(\d|\.\d|inf$)[\w.,+-]*")
+
+
+def path(text: str) -> Path:
+    """Read a flag's value as a path. A shell leaves the ~ in `--out=~/plot.png` as it is."""
+    return Path(text).expanduser()
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, module: str, description: str | None, epilog: str | None = None) -> None:
+    """A command's flags. The first line of `docstring` describes it, and the last is its usage."""
+
+    def __init__(self, module: str, docstring: str | None, add_help: bool = True) -> None:
+        lines = (docstring or "\n").splitlines()
         super().__init__(
             f"python -m {module}",
-            usage=(description or "").splitlines()[-1],
-            description=(description or "").splitlines()[0],
-            epilog=epilog,
+            usage=lines[-1],
+            description=lines[0],
+            add_help=add_help,
             allow_abbrev=False,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
-        self.settings: set[str] = set()
+        self.settings: dict[str, Declaration] = {}
 
     def error(self, message: str) -> NoReturn:
+        """Raise a `UsageError` where argparse would print its usage and exit."""
         raise UsageError(message)
 
-    def add_settings(self, title: str, config: type) -> None:
-        """A flag for each setting that has none yet."""
-        group = self.add_argument_group(title)
-        for field in fields.by_name(config).values():
-            if field.name in self.settings or not field.metadata["help"]:
+    def add_settings(
+        self,
+        group: argparse._ArgumentGroup,
+        declared: dict[str, Declaration],
+        in_force: Values | None = None,
+    ) -> None:
+        """Add a flag for each setting that has none yet. Its help shows any value `in_force`."""
+        for name, declaration in declared.items():
+            if name in self.settings or not declaration.help:
                 continue
-            self.settings.add(field.name)
-            kind, choices = type(field.default), "|".join(field.metadata["choices"])
-            shapes = {bool: "true|false", int: "N", float: "X", tuple: "N,N", str: "NAME"}
-            bare: dict[str, Any] = {"nargs": "?", "const": "true"} if kind is bool else {}
+            self.settings[name] = declaration
+            value = f" [{fields.spell(in_force[name])}]" if in_force and name in in_force else ""
+            placeholder = "|".join(declaration.choices) or declaration.placeholder
+            bare: Values = {"nargs": "?", "const": "true"} if declaration.kind is bool else {}
             group.add_argument(
-                fields.flag(field.name),
+                fields.flag(name),
                 default=argparse.SUPPRESS,
-                help=field.metadata["help"],
-                metavar=choices or field.metadata["shape"] or shapes.get(kind, "JSON"),
+                help=(declaration.help + value).replace("%", "%%"),
+                metavar=placeholder or _PLACEHOLDERS[declaration.kind],
                 **bare,
             )
 
-    def add_run_settings(self) -> None:
-        """Every setting of a run, under the most general heading that has it."""
-        from jaxppo import agents, envs
-        from jaxppo.networks.config import NetworkConfig
-        from jaxppo.runs.settings import RunConfig
-
-        groups: dict[str, type] = {"run": RunConfig, "environment": envs.Config}
-        groups |= {f"{game.title} only": game for game in envs.ids.GAMES}
-        groups |= {"network": NetworkConfig, "learning": agents.AgentConfig}
-        groups |= {f"{name.upper()} only": config for name, config in agents.CONFIGS.items()}
-        for title, group in groups.items():
-            self.add_settings(title, group)
-
-    def parse_settings(self, argv: Sequence[str] | None) -> tuple[Any, dict[str, str]]:
-        """The command's own arguments, and the text of each setting that was given."""
-        args = self.parse(argv)
-        return args, {name: text for name, text in vars(args).items() if name in self.settings}
-
     def parse(self, argv: Sequence[str] | None) -> argparse.Namespace:
-        words = [_hyphenate(word) for word in (sys.argv[1:] if argv is None else argv)]
-        args, extra = self.parse_known_args(words)
+        """Parse the command line. A flag may be written with underscores."""
+        lists = [fields.flag(name) for name, x in self.settings.items() if x.kind is tuple]
+        args, extra = self.parse_known_args(_tidy(sys.argv[1:] if argv is None else argv, lists))
+        if extra and not extra[0].startswith("-"):
+            raise UsageError(f"{extra[0]!r} follows no flag that could take it")
         if extra:
             raise unknown("flag", extra[0].partition("=")[0], self._option_string_actions)
         return args
 
+    def given_settings(self, args: argparse.Namespace) -> dict[str, str]:
+        """Return the text of each setting that was on the command line."""
+        return {name: text for name, text in vars(args).items() if name in self.settings}
 
-def _hyphenate(word: str) -> str:
-    name, equals, value = word.partition("=")
-    return name.replace("_", "-") + equals + value if word.startswith("--") else word
+
+def _tidy(words: Sequence[str], list_flags: Collection[str]) -> list[str]:
+    """Hyphenate flags, and attach to them the numbers that argparse would not take for values.
+
+    Those are the later numbers of `--hidden-sizes 64 64`, and negative ones such as -1e3.
+    """
+    tidied: list[str] = []
+    for word in words:
+        flag, equals, _ = (tidied[-1] if tidied else "").partition("=")
+        if word.startswith("--"):
+            name, equals, value = word.partition("=")
+            tidied.append(name.replace("_", "-") + equals + value)
+        elif _NUMBER.fullmatch(word) and flag in list_flags and not word.endswith((".pt", ".pth")):
+            tidied[-1] += (" " if equals else "=") + word
+        elif _NUMBER.fullmatch(word) and word[0] == "-" and flag.startswith("--") and not equals:
+            tidied[-1] += f"={word}"
+        else:
+            tidied.append(word)
+    return tidied
+
+
+@contextlib.contextmanager
+def output_to_stderr() -> Iterator[None]:
+    """Send to standard error whatever Python code or C code prints."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def run(command: Callable[[], None]) -> None:
+    """Run a command. If it fails, print one line, after any traceback of the user's own code."""
     atexit.register(gc.freeze)  # or the interpreter spends 0.3 s on garbage as it exits
     try:
         command()
     except (JaxppoError, OSError, KeyboardInterrupt) as error:
-        prefix = "error: " * isinstance(error, Exception)
+        traceback = blame(error)[1] if isinstance(error, OSError) else error.__cause__
         message = "; ".join([str(error) or "interrupted", *getattr(error, "__notes__", [])])
-        print(prefix + message, file=sys.stderr)
+        with contextlib.suppress(OSError):  # nobody may be reading any more
+            if isinstance(traceback, UserTraceback):
+                print(traceback, file=sys.stderr)
+            print(f"error: {message}" if isinstance(error, Exception) else message, file=sys.stderr)
         sys.exit(exit_status(error))

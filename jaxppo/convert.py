@@ -4,36 +4,56 @@
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from jaxppo import cli
+from jaxppo.envs.general.factory import import_module_named_by
 from jaxppo.errors import UsageError
+from jaxppo.ports.systems import SAVED_MODELS
+from jaxppo.presets.resolving import resolve
+from jaxppo.settings.files import parse
+from jaxppo.settings.whole import DECLARED
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    from jaxppo.presets import PRESETS
+    """Run the command with these arguments, or with those of the process."""
+    parser = cli.Parser("jaxppo.convert", __doc__)
+    parser.epilog = f"presets: {', '.join(SAVED_MODELS)}"
+    add = parser.add_argument
+    add("files", type=cli.path, nargs="+", metavar="FILE", help="the system's files, in any order")
+    add("--run-dir", type=cli.path, required=True, metavar="DIR", help="the new run's directory")
+    parser.add_settings(parser.add_argument_group("settings, as for jaxppo.train"), DECLARED)
+    args = parser.parse(argv)
+    given = parse(parser.given_settings(args))
+    if (models := SAVED_MODELS.get(given.get("preset", ""))) is None:
+        raise UsageError(f"--preset must be one of {', '.join(SAVED_MODELS)}")
+    import_module_named_by(given.get("env"))
+    settings = resolve(models.settings | given)
+    assert settings.agent is not None
 
-    originals = {name: preset.original for name, preset in PRESETS.items() if preset.original}
-    parser = cli.Parser("jaxppo.convert", __doc__, f"presets: {', '.join(originals)}")
-    parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help="in any order")
-    parser.add_argument("--run-dir", type=Path, required=True, metavar="DIR", help="a new one")
-    parser.add_run_settings()
-    args, given = parser.parse_settings(argv)
-    from jaxppo import resolve
+    # Imported here, so that help is quick.
+    import jax
+
     from jaxppo.hardware import devices
-    from jaxppo.runs import files, settings, weights
-    from jaxppo.runs.directory import RunDirectory
+    from jaxppo.parts import OwnParts, make_agent, policy_shapes
+    from jaxppo.ports.weights import convert
+    from jaxppo.storage import checkpoint
+    from jaxppo.storage.directory import RunDirectory
 
-    given = settings.parse(given)
-    if (original := originals.get(given.get("preset", ""))) is None:
-        raise UsageError(f"--preset must be one of {', '.join(originals)}")
     devices.configure("cpu", whole_process=True)
-    chosen, directory = resolve.new_run(original.settings | given), RunDirectory(args.run_dir)
-    policy = weights.from_pytorch(args.files, original.layout, chosen)
+    agent, directory = make_agent(settings, OwnParts()), RunDirectory(args.run_dir)
+    if lacks_critic := len(args.files) < len(models.layout.files):
+        blank = agent.init(jax.random.key(settings.run.seed)).policy
+    else:
+        blank = jax.tree.map(lambda x: jax.numpy.zeros(x.shape, x.dtype), policy_shapes(agent))
+    policy = convert(args.files, models.layout, blank, settings.spec, settings.agent)
     with directory.claim(resume=None):
-        directory.save("step", {"agent": {"policy": policy}}, {"step": 0})
-        files.write_atomically(directory.config, chosen.to_json().encode())
-    print(f"wrote {directory.path}, for {chosen.env.env} ({chosen.env.aids})")
+        arrays = checkpoint.arrays_of({"agent": {"policy": policy}})
+        info = {"step": 0, "settings": settings.stored()}
+        checkpoint.write(directory.checkpoint_path("step", 0), arrays, info)
+        directory.write_config(settings.stored())
+    print(f"wrote {directory.path}, for {settings.env.env} ({settings.task.conditions})")
+    if lacks_critic:
+        print("note: there was no file of the critic, so that starts afresh")
     print("score it with python -m jaxppo.evaluate, or train it further with --resume")
 
 

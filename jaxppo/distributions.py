@@ -1,7 +1,10 @@
-"""Policies' distributions. Each is made from a network's head, and sums over the action's axes."""
+"""The distributions from which a policy draws its actions.
+
+Each is made from a network's head [..., n], and its probabilities are those of a whole action.
+"""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -14,77 +17,109 @@ MIN_LOG_STD, MAX_LOG_STD = -7.0, 2.0
 EDGE = 1e-6
 
 
-class Categorical(NamedTuple):
-    """The head is the logits, [..., actions]."""
+@runtime_checkable
+class Distribution(Protocol):
+    """A batch of distributions over actions. A network's head may return any such object."""
 
-    log_probs: Array
+    def sample(self, key: Array) -> Array:
+        """Draw one action from each distribution."""
+
+    def centre(self) -> Array:
+        """Return the action to take when not exploring."""
+
+    def log_prob(self, action: Array) -> Array:
+        """Compute the log-probability, or log-density, of each action: [batch]."""
+
+    def entropy(self) -> Array:
+        """Compute the entropy of each distribution: [batch]."""
+
+
+class Categorical(NamedTuple):
+    """A choice between discrete actions. To make one from logits, use `from_head`."""
+
+    log_probs: Array  # [..., actions], already normalised
 
     @classmethod
     def from_head(cls, head: Array) -> "Categorical":
+        """Make the distribution from logits [..., actions]."""
         return cls(jax.nn.log_softmax(head))
 
     def sample(self, key: Array) -> Array:
+        """Draw an integer action from each distribution: [...]."""
         return jax.random.categorical(key, self.log_probs)
 
     def centre(self) -> Array:
+        """Return the most probable action of each distribution: [...]."""
         return jnp.argmax(self.log_probs, axis=-1)
 
     def log_prob(self, action: Array) -> Array:
+        """Compute the log-probability of integer actions [...]."""
         chosen = action[..., None] == jnp.arange(self.log_probs.shape[-1])
         return jnp.where(chosen, self.log_probs, 0).sum(-1)
 
     def entropy(self) -> Array:
+        """Compute the entropy of each distribution: [...]."""
         return -(jnp.exp(self.log_probs) * self.log_probs).sum(-1)
 
 
 class Gaussian(NamedTuple):
-    """The head is the means, then the log standard deviations. The environment clips samples."""
+    """Independent normal distributions. The environment clips their samples to [-1, 1]."""
 
-    mean: Array
-    log_std: Array
+    mean: Array  # [..., size]
+    log_std: Array  # [..., size]
 
     @classmethod
     def from_head(cls, head: Array) -> "Gaussian":
+        """Make the distribution from [..., 2 * size]: means, then log standard deviations."""
         mean, log_std = jnp.split(head, 2, axis=-1)
         return cls(mean, jnp.clip(log_std, MIN_LOG_STD, MAX_LOG_STD))
 
     def sample(self, key: Array) -> Array:
+        """Draw an action from each distribution: [..., size]."""
         return self.mean + jnp.exp(self.log_std) * jax.random.normal(key, self.mean.shape)
 
     def centre(self) -> Array:
+        """Return the mean of each distribution: [..., size]."""
         return self.mean
 
     def log_prob(self, action: Array) -> Array:
+        """Compute the log-density [...] of actions [..., size]."""
         z = (action - self.mean) * jnp.exp(-self.log_std)
         return -(z * z / 2 + self.log_std + HALF_LOG_TAU).sum(-1)
 
     def entropy(self) -> Array:
+        """Compute the entropy of each distribution: [...]."""
         return (self.log_std + 0.5 + HALF_LOG_TAU).sum(-1)
 
 
 class Beta(NamedTuple):
-    """Beta stretched over [-1, 1] (Chou et al., 2017). 1 + softplus(head) is alphas, then betas."""
+    """Independent Beta distributions, stretched over [-1, 1] (Chou et al., 2017)."""
 
-    alpha: Array
-    beta: Array
+    alpha: Array  # [..., size], at least 1
+    beta: Array  # [..., size], at least 1
 
     @classmethod
     def from_head(cls, head: Array) -> "Beta":
+        """Make the distribution from [..., 2 * size], whose 1 + softplus is alphas, then betas."""
         return cls(*jnp.split(1 + jax.nn.softplus(head), 2, axis=-1))
 
     def sample(self, key: Array) -> Array:
+        """Draw an action from each distribution: [..., size]."""
         x, y = _gamma_sample(key, jnp.stack([self.alpha, self.beta]))
         return jnp.clip((x - y) / (x + y), 2 * EDGE - 1, 1 - 2 * EDGE)
 
     def centre(self) -> Array:
+        """Return the mean of each distribution: [..., size]."""
         return (self.alpha - self.beta) / (self.alpha + self.beta)
 
     def log_prob(self, action: Array) -> Array:
+        """Compute the log-density [...] of actions [..., size]."""
         up, down = jnp.maximum((1 + action) / 2, EDGE), jnp.maximum((1 - action) / 2, EDGE)
         kernel = (self.alpha - 1) * jnp.log(up) + (self.beta - 1) * jnp.log(down)
         return (kernel - self._log_normaliser()).sum(-1)
 
     def entropy(self) -> Array:
+        """Compute the entropy of each distribution: [...]."""
         a, b = self.alpha, self.beta
         digamma_a, digamma_b, digamma_sum = _digamma(jnp.stack([a, b, a + b]))
         spread = (a + b - 2) * digamma_sum - (a - 1) * digamma_a - (b - 1) * digamma_b
@@ -95,8 +130,7 @@ class Beta(NamedTuple):
         return a + b - both + math.log(2)
 
 
-Distribution = Categorical | Gaussian | Beta
-BY_NAME: dict[str, type[Distribution]] = {
+BY_NAME: dict[str, type[Categorical | Gaussian | Beta]] = {
     "categorical": Categorical,
     "gaussian": Gaussian,
     "beta": Beta,

@@ -1,100 +1,187 @@
-"""A setting is declared once, as a dataclass field. Flags, files and checks are derived from it."""
+"""Declaring settings. Each is a dataclass field, from which its flag, help and checks follow."""
 
 import dataclasses
 import json
 import math
 import numbers
 import re
+from collections.abc import Callable
 from decimal import Decimal
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple, TypeAlias
 
 from jaxppo.errors import UsageError
 
 INT32_MAX = 2**31 - 1
-_TRUTH = {"true": True, "false": False}
+
+Value: TypeAlias = Any  # of one setting: a number, a name, a tuple of counts or a JSON object
+Values: TypeAlias = dict[str, Value]  # settings by name
+Group: TypeAlias = Any  # a dataclass of settings, or an instance of one
 
 
-class Options(dict):
-    """The default of a setting that is a JSON object. A dataclass wants its defaults hashable."""
+class Needs(NamedTuple):
+    """A condition without which a setting does nothing, so that a run can say so."""
 
-    def __hash__(self) -> int:  # type: ignore[override]
-        return 0
+    # Takes all the run's settings as attributes, and its `spec` too.
+    holds: Callable[[SimpleNamespace], object]
+    otherwise: str  # completes "--flag has no effect ..."
 
 
-def setting(
-    default: Any,
-    help: str,
-    *,
-    low: float = -math.inf,
-    high: float = INT32_MAX,
-    choices: tuple[str, ...] = (),
-    shape: str = "",
-) -> Any:
-    """A field whose type is its default's. The bounds are inclusive, and apply inside tuples.
+@dataclasses.dataclass(frozen=True)
+class Declaration:
+    """All that is known of a setting besides its default.
 
-    One with no help is recorded in a run, and has no flag. `shape` stands for its value in the
-    help, where its type would not say enough.
+    Attributes:
+        help: a phrase that makes sense alone. A setting with none is recorded, and has no flag.
+        kind: its type.
+        may_be_auto: its value may be None, which is spelt "auto".
+        low: the least value allowed, of a number or of each number in a tuple.
+        high: the greatest.
+        choices: the names allowed.
+        placeholder: stands for the value in the help, where its type would not say enough.
+        resumable: it may change when a run is resumed.
+        affects_weights: weights that were trained with one value mean something else with another.
+        follows_weights: a run that starts from another's weights takes that run's value.
+        needs: when it has any effect.
     """
-    metadata = {"help": help, "low": low, "high": high, "choices": choices, "shape": shape}
-    return dataclasses.field(default=default, metadata=metadata)
+
+    help: str
+    kind: type
+    may_be_auto: bool
+    low: float = -math.inf
+    high: float = INT32_MAX
+    choices: tuple[str, ...] = ()
+    placeholder: str = ""
+    resumable: bool = False
+    affects_weights: bool = False
+    follows_weights: bool = False
+    needs: Needs | None = None
 
 
-def inherited(parent: type, name: str, default: Any) -> Any:
-    """A parent's setting, with another default."""
-    return dataclasses.field(default=default, metadata=by_name(parent)[name].metadata)
+def setting(default: Value, help: str, **rules: Value) -> Value:
+    """Declare a dataclass field as a setting. `rules` are the attributes of `Declaration`.
+
+    The type is the default's. A default of None declares a truth value that may be left "auto".
+    """
+    kind = bool if default is None else type(default)
+    return _field(default, Declaration(help, kind, may_be_auto=default is None, **rules))
 
 
-def by_name(*groups: Any) -> dict[str, dataclasses.Field]:
-    """The settings of some dataclasses. A field with no metadata is not one."""
-    return {f.name: f for group in groups for f in dataclasses.fields(group) if f.metadata}
+def inherited(parent: type, name: str, default: Value) -> Value:
+    """Declare a parent class's setting again, with another default."""
+    return _field(default, declarations(parent)[name])
 
 
-def values(config: Any) -> dict[str, Any]:
-    return {name: getattr(config, name) for name in by_name(config)}
+def _field(default: Value, declared: Declaration) -> Value:
+    if isinstance(default, dict):
+        return dataclasses.field(default_factory=default.copy, metadata={"setting": declared})
+    return dataclasses.field(default=default, metadata={"setting": declared})
+
+
+def declarations(*groups: Group) -> dict[str, Declaration]:
+    """Return the settings of some dataclasses, by name. Not every field need be one."""
+    found = [field for group in groups for field in dataclasses.fields(group)]
+    return {field.name: field.metadata["setting"] for field in found if "setting" in field.metadata}
+
+
+def default_of(group: Group, name: str) -> Value:
+    """Return the value that a setting of a dataclass has when nothing sets it."""
+    (field,) = [field for field in dataclasses.fields(group) if field.name == name]
+    return field.default_factory() if callable(field.default_factory) else field.default
+
+
+def values_of(config: Group) -> Values:
+    """Return the value of each setting of a dataclass instance."""
+    return {name: getattr(config, name) for name in declarations(config)}
+
+
+def pick(group: Group, values: Values) -> Values:
+    """Return those of `values` that are settings of a dataclass."""
+    return {name: values[name] for name in declarations(group) if name in values}
 
 
 def flag(name: str) -> str:
+    """Return a setting's name on the command line."""
     return "--" + name.replace("_", "-")
 
 
-def check(config: Any) -> None:
-    """Refuse a field that is out of bounds. Traced values, as in a vmapped sweep, pass."""
-    for field in by_name(config).values():
-        value, rules = getattr(config, field.name), field.metadata
-        if rules["choices"] and value not in rules["choices"]:
-            choices = ", ".join(rules["choices"])
-            raise UsageError(f"{flag(field.name)} must be one of {choices}, not {value!r}")
+def spell(value: Value) -> str:
+    """Return a value as it would be typed on the command line."""
+    if value is None:
+        return "auto"
+    if isinstance(value, tuple):
+        return ",".join(map(str, value)) or "''"
+    if isinstance(value, bool | dict):
+        return json.dumps(value)
+    return str(value) or "''"
+
+
+def check(config: Group) -> None:
+    """Refuse any setting that is out of bounds. Traced values, as in a vmapped sweep, pass."""
+    for name, declared in declarations(config).items():
+        value = getattr(config, name)
+        if declared.choices and value not in declared.choices:
+            choices = ", ".join(declared.choices)
+            raise UsageError(f"{flag(name)} must be one of {choices}, not {value!r}")
         for number in value if isinstance(value, tuple) else [value]:
-            if isinstance(number, numbers.Real) and not rules["low"] <= number <= rules["high"]:
-                bounds = f"between {rules['low']:,} and {rules['high']:,}"
-                raise UsageError(f"{flag(field.name)} must be {bounds}, not {number}")
+            is_number = isinstance(number, numbers.Real)
+            if is_number and not declared.low <= number <= declared.high:
+                bounds = f"between {declared.low:,} and {declared.high:,}"
+                raise UsageError(f"{flag(name)} must be {bounds}, not {number}")
 
 
-def parse(field: dataclasses.Field, value: Any) -> Any:
-    """A value as it was typed on the command line or saved in a file, in the field's type."""
-    kind = type(field.default)
-    text = str(value).strip()
+class _AmbiguousError(Exception):
+    """A number can be read in two ways. The message says how to write each."""
+
+
+def parse(name: str, declared: Declaration, value: Value) -> Value:
+    """Convert a value, as it was typed or saved in a file, to its setting's type."""
+    if declared.may_be_auto and (value is None or str(value).strip().lower() == "auto"):
+        return None
+    convert, wanted = _CONVERTERS[declared.kind]
     try:
-        if kind is bool:
-            return _TRUTH[text.lower()]
-        if kind is tuple:
-            return tuple(_whole(word) for word in re.split(r"[\s,()\[\]]+", text) if word)
-        if kind is Options:
-            return {**json.loads(json.dumps(value) if isinstance(value, dict) else text)}
-        if kind is str:
-            return value.strip()
-        if kind is int:
-            grouped = re.fullmatch(r"\d{1,3}(,\d{3})+", text)
-            return _whole(text.replace(",", "") if grouped else text)
-        return float(text)
-    except (ValueError, KeyError, ArithmeticError, AttributeError, TypeError):
-        wanted = {bool: "true or false", tuple: "whole numbers, as in 64,64", str: "a name"}
-        wanted |= {int: "a whole number", float: "a number", Options: 'JSON, as in {"size": 8}'}
-        raise UsageError(f"{flag(field.name)} takes {wanted[kind]}, not {value!r}") from None
+        return convert(value)
+    except _AmbiguousError as advice:
+        raise UsageError(f"{flag(name)} {value} is ambiguous: {advice}") from None
+    except (ValueError, KeyError, ArithmeticError, AttributeError, TypeError, RecursionError):
+        shown = repr(value)[:100] if isinstance(value, str | numbers.Real | None) else "this"
+        raise UsageError(f"{flag(name)} takes {wanted}, not {shown}") from None
 
 
-def _whole(text: str) -> int:
+def _truth(value: Value) -> bool:
+    return {"true": True, "false": False}[str(value).strip().lower()]
+
+
+def _count(value: Value) -> int:
+    text = str(value).strip()
+    if re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", text):  # much of the world groups digits so
+        raise _AmbiguousError(f"write {text.replace('.', '')} or {text.partition('.')[0]}")
+    if re.fullmatch(r"\d{1,3}(,\d{3})+", text):
+        text = text.replace(",", "")
     number = Decimal(text)
     if number != number.to_integral_value() or abs(number) > 2**64:
         raise ValueError(text)
     return int(number)
+
+
+def _counts(value: Value) -> tuple[int, ...]:
+    if isinstance(value, list | tuple):
+        return tuple(map(_count, value))
+    # 64,128 is two widths, but nobody means 1,024 or 2,500 as two.
+    if re.search(r"(?<!\d)[1-7],\d{3}(?!\d)|\d,0\d\d", str(value)):
+        raise _AmbiguousError("write each number with no comma in it, and put spaces between them")
+    return tuple(_count(word) for word in re.split(r"[\s,()\[\]]+", str(value)) if word)
+
+
+def _json_object(value: Value) -> Values:
+    return {**json.loads(json.dumps(value) if isinstance(value, dict) else value)}
+
+
+_CONVERTERS: dict[type, tuple[Callable[[Value], Value], str]] = {
+    bool: (_truth, "true or false"),
+    int: (_count, "a whole number"),
+    float: (lambda value: float(str(value)), "a number"),
+    str: (lambda value: value.strip(), "a name"),
+    tuple: (_counts, "whole numbers, as in 64,64"),
+    dict: (_json_object, 'JSON, as in {"size": 8}'),
+}

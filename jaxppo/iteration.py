@@ -1,80 +1,130 @@
-"""One iteration as compiled programs: a rollout, then an update, for one run or several."""
+"""One iteration of training: collect a rollout, then update the agent on it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxppo import hardware, rollout
-from jaxppo.losses import total
-from jaxppo.rollout import Actors, Row, all_finite
-from jaxppo.sharding import Shards
-from jaxppo.types import SHARED, Agent, Env, Metrics
-
-# Each use of the run's key has a stream of its own.
-INIT, RESET, ACT, UPDATE = range(4)
-# What each entry of the metrics' `faults` says was not finite.
-CHECKED = "reward", "action", "loss", "weight"
-
-# (key, iteration, progress), the agent's state, the actors -> the last two, and metrics
-Iteration = Callable[[Any, Any, Any], tuple[Any, Any, Any]]
+from jaxppo import large_parts
+from jaxppo.axis import DeviceAxis
+from jaxppo.faults import Faults, NotFiniteError, find_faults
+from jaxppo.hardware.mesh import DeviceMesh
+from jaxppo.rollout import Actors, assemble, device_driver, host_driver
+from jaxppo.rollout.decision import Row
+from jaxppo.state import RunState, Use, actors_axes, count_envs, key_for, refreshed
+from jaxppo.types import SHARED, Agent, Env, Metrics, PyTree
 
 
-@jax.jit
-def stream(key: Array, use: int, iteration: int) -> Array:
-    return jax.random.fold_in(jax.random.fold_in(jax.random.wrap_key_data(key), use), iteration)
+class Outcome(NamedTuple):
+    """What an iteration's compiled program returns."""
+
+    agent: PyTree
+    actors: Actors
+    metrics: Metrics
+    faults: Array  # says whether anything was not finite
 
 
-def make(agent: Agent, env: Env, shards: Shards, runs: int) -> Iteration:
-    """Each argument and result has an entry for each run."""
+class Schedule(NamedTuple):
+    """How long a run is: `iterations` of `batch_size` steps each."""
 
-    def learn(clock: Any, learner: Any, actors: Actors, rows: Row) -> tuple[Any, Metrics]:
-        key, i, progress = clock
-        batch, last_obs, metrics = rollout.assemble(rows, actors, shards.axis_name)
-        key = shards.own(stream(key, UPDATE, i))
-        learner, losses = agent.update(key, learner, batch, last_obs, progress)
-        faults = jnp.append(
-            metrics["faults"], ~jnp.stack([all_finite(losses), all_finite(learner)])
-        )
-        return learner, metrics | losses | {"faults": total(faults.astype(int), shards.axis_name)}
+    batch_size: int
+    iterations: int
 
-    axes = agent.env_axes
-    if not env.on_device:
-        learn = shards.map(learn, (SHARED, axes, 0, 1), (axes, SHARED))
-        return _for_runs(_on_host(agent, env, shards, hardware.jit(learn, donate_argnums=1)), runs)
-    drive, actor_axes = rollout.device_driver(agent, env), rollout.env_axes(env)
+    @classmethod
+    def of(cls, agent: Agent, env: Env, mesh: DeviceMesh, total_steps: int) -> "Schedule":
+        """Round `total_steps` up to whole iterations."""
+        batch_size = count_envs(env, mesh) * agent.num_steps
+        return cls(batch_size, -(-int(total_steps) // batch_size))
 
-    def iteration(clock: Any, learner: Any, actors: Actors) -> tuple[Any, Actors, Metrics]:
-        actors, rows = drive(shards.own(stream(clock[0], ACT, clock[1])), learner.policy, actors)
-        learner, metrics = learn(clock, learner, actors, rows)
-        return learner, actors, metrics
+    @property
+    def total_steps(self) -> int:
+        """The steps of the whole run."""
+        return self.iterations * self.batch_size
 
-    mapped = shards.map(iteration, (SHARED, axes, actor_axes), (axes, actor_axes, SHARED))
-    return hardware.jit(_for_runs(mapped, runs), donate_argnums=(1, 2))
+    def progress(self, state: RunState) -> np.float32:
+        """Return the share of the run that lies before `state`, from 0 to 1."""
+        return np.float32(min(state.iteration / self.iterations, 1))
 
 
-def _on_host(agent: Agent, env: Env, shards: Shards, learn: Callable[..., Any]) -> Iteration:
-    drive = rollout.host_driver(agent, env, shards)
+def make_iteration(
+    agent: Agent, env: Env, mesh: DeviceMesh, schedule: Schedule
+) -> Callable[[RunState], tuple[RunState, Metrics]]:
+    """Return the function that takes a run's state through one iteration."""
+    if env.on_device:
+        program = large_parts.jit_in_place(device_program(agent, env, mesh))
+    else:
+        program = _host_program(agent, env, mesh)
 
-    def iteration(clock: Any, learner: Any, actors: Actors) -> tuple[Any, Actors, Metrics]:
-        actors, rows = drive(stream(clock[0], ACT, clock[1]), learner.policy, actors)
-        last = Actors(None, actors.carry, shards.join(actors.timestep, 0))
-        learner, metrics = learn(clock, learner, last, rows)
-        return learner, actors, metrics
+    def advance(state: RunState) -> tuple[RunState, Metrics]:
+        state = refreshed(state, env)
+        return conclude(state, program(state, schedule.progress(state)), schedule)
 
-    return iteration
+    return advance
 
 
-def _for_runs(iteration: Iteration, runs: int) -> Iteration:
-    def all_runs(*columns: Any) -> Any:
-        if runs == 1:
-            return tuple((x,) for x in iteration(*(column[0] for column in columns)))
-        stacked = [jax.tree.map(lambda *xs: jnp.stack(xs), *column) for column in columns]
-        return tuple(
-            tuple(jax.tree.map(lambda x, i=i: x[i], result) for i in range(runs))
-            for result in jax.vmap(iteration)(*stacked)
-        )
+def device_program(agent: Agent, env: Env, mesh: DeviceMesh) -> Callable[..., Outcome]:
+    """Return a whole iteration in a JAX environment, as a pure function of (state, progress)."""
+    drive, axis = device_driver(agent, env), DeviceAxis(agent.axis_name)
 
-    return all_runs
+    def program(state: RunState, progress: Array) -> Outcome:
+        key = axis.own_key(key_for(state.key, Use.ACT, state.iteration))
+        actors, rows = drive(key, state.agent.policy, state.actors)
+        return _learn(agent, state._replace(actors=actors), rows, progress)
+
+    return _on_each_device(program, agent, actors_axes(env), mesh)
+
+
+def _host_program(agent: Agent, env: Env, mesh: DeviceMesh) -> Callable[..., Outcome]:
+    """Return the same for a host environment, where only the update can be one compiled program."""
+    drive = host_driver(agent, env, mesh)
+
+    def learn(state: RunState, progress: Array, rows: Row) -> Outcome:
+        return _learn(agent, state, rows, progress)._replace(actors=None)  # type: ignore[arg-type]
+
+    compiled = large_parts.jit_in_place(_on_each_device(learn, agent, 0, mesh, rows_axis=(1,)))
+
+    def program(state: RunState, progress: Array) -> Outcome:
+        key = key_for(state.key, Use.ACT, state.iteration)
+        actors, rows = drive(key, state.agent.policy, state.actors)
+        arrays = Actors(None, actors.carry, mesh.from_own_rows(actors.timestep, 0))
+        return compiled(state._replace(actors=arrays), progress, rows)._replace(actors=actors)
+
+    return program
+
+
+def _learn(agent: Agent, state: RunState, rows: Row, progress: Array) -> Outcome:
+    """Update the agent on the rows that `state.actors` have just collected."""
+    axis = DeviceAxis(agent.axis_name)
+    rollout, last_obs, scores = assemble(rows, state.actors, axis)
+    key = axis.own_key(key_for(state.key, Use.UPDATE, state.iteration))
+    agent_state, losses = agent.update(key, state.agent, rollout, last_obs, progress)
+    faults = find_faults(rollout, last_obs, rows.diverged, losses, agent_state, axis)
+    return Outcome(agent_state, state.actors, scores | losses, faults)
+
+
+def _on_each_device(
+    program: Callable[..., Outcome],
+    agent: Agent,
+    actors: PyTree,
+    mesh: DeviceMesh,
+    rows_axis: tuple[int, ...] = (),
+) -> Callable[..., Outcome]:
+    """Run `program` on each device with its share of the environments. One device has them all."""
+    state_axes = RunState._make([SHARED, SHARED, agent.env_axes, actors])
+    outcome_axes = Outcome._make([agent.env_axes, actors, SHARED, SHARED])
+    return mesh.map(program, (state_axes, SHARED, *rows_axis), outcome_axes)
+
+
+def conclude(before: RunState, outcome: Outcome, schedule: Schedule) -> tuple[RunState, Metrics]:
+    """Return the state after an iteration and its metrics, or raise a `NotFiniteError`."""
+    after = RunState(before.key, before.iteration + 1, outcome.agent, outcome.actors)
+    step = after.iteration * schedule.batch_size
+    metrics, faults = jax.device_get((outcome.metrics, outcome.faults))
+    if cause := Faults(*faults).describe():
+        error = NotFiniteError(f"stopped at step {step:,}: {cause}")
+        # A replay was written in place, but only at rows that the next iteration writes again.
+        error.last_good_state = large_parts.with_contents_of(before, after)
+        raise error
+    return after, {name: x.tolist() for name, x in metrics.items()} | {"step": step}

@@ -4,22 +4,32 @@
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from jaxppo import cli
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """Run the command with these arguments, or with those of the process."""
     parser = cli.Parser("jaxppo.plot", __doc__)
     add = parser.add_argument
-    add("runs", type=Path, nargs="+", metavar="RUN", help="a run directory, or a folder of them")
-    add("--out", type=Path, default="plot.png", metavar="FILE", help="plot.png; or .svg or .pdf")
+    add(
+        "runs", type=cli.path, nargs="+", metavar="RUN", help="a run directory, or a folder of them"
+    )
+    add(
+        "--out",
+        type=cli.path,
+        default="plot.png",
+        metavar="FILE",
+        help="the picture to write, as .png, .svg or .pdf; plot.png by default",
+    )
     args = parser.parse(argv)
-    from jaxppo.runs import comparison, curve, files
+    # Imported here, so that help is quick.
+    from jaxppo.reports import comparison, plots
+    from jaxppo.storage import files
 
-    groups = comparison.groups(args.runs)
-    files.write_atomically(args.out, curve.compare(groups, args.out.suffix))
-    print(f"{comparison.table(groups)}\n\nwrote {args.out}")
+    experiments = comparison.find_experiments(args.runs)
+    files.write_atomically(args.out, plots.compare(experiments, args.out.suffix))
+    print(f"{comparison.table(experiments)}\n\nwrote {args.out}")
 
 
 if __name__ == "__main__":

@@ -1,21 +1,16 @@
 """Multi-step returns. Time is the first axis."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
-
-from jaxppo.moments import Moments
-from jaxppo.types import Rollout
 
 
 @jax.jit
 def gae(
     reward: Array, discount: Array, value: Array, valid: Array, lambda_: ArrayLike = 0.95
 ) -> Array:
-    """Generalised advantage estimates (Schulman et al., 2016, arXiv:1506.02438).
+    """Compute generalised advantage estimates (Schulman et al., 2016, arXiv:1506.02438).
 
         delta[t] = reward[t] + discount[t] * value[t + 1] - value[t]
         A[t] = delta[t] + discount[t] * lambda * A[t + 1], or 0 if row t is not valid
@@ -44,31 +39,10 @@ def gae(
         return jax.vmap(gae, (1, 1, 1, 1, None), 1)(reward, discount, value, valid, lambda_)
 
     def earlier(advantage: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        delta, decay, counts = row
-        advantage = jnp.where(counts, delta + decay * advantage, 0).astype(advantage.dtype)
+        delta, decay, is_valid = row
+        advantage = jnp.where(is_valid, delta + decay * advantage, 0).astype(advantage.dtype)
         return advantage, advantage
 
     delta = (reward + discount * value[1:] - value[:-1]).astype(jnp.result_type(value, float))
     rows = delta, discount * lambda_, valid
     return lax.scan(earlier, jnp.zeros_like(delta[0]), rows, reverse=True)[1]
-
-
-class RewardScale(NamedTuple):
-    running: Array  # [environments]: the discounted sum of the episode's rewards so far
-    moments: Moments
-
-
-def scale_rewards(
-    scale: RewardScale, rollout: Rollout, gamma: float, axis_name: str | None = None
-) -> tuple[RewardScale, Array]:
-    """Rewards over the spread of their running discounted sum, as Gymnasium's wrapper has it."""
-
-    def later(running: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        reward, valid = row
-        running = jnp.where(valid, gamma * running + reward, 0)
-        return running, running
-
-    running = jnp.broadcast_to(scale.running, rollout.reward.shape[1:])
-    running, sums = lax.scan(later, running, (rollout.reward, rollout.valid))
-    moments = scale.moments.merged(sums.ravel(), rollout.valid.ravel(), axis_name)
-    return RewardScale(running, moments), moments.scale(rollout.reward)

@@ -1,139 +1,109 @@
-"""The records that environments, agents and the loop pass to each other."""
+"""The records that environments, agents and the training loop pass to each other.
+
+In shapes, T is the number of steps in a rollout and N the number of environments.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-if TYPE_CHECKING:
+from jaxppo.specs import Spec
+
+if TYPE_CHECKING:  # Worker processes load this module, and never JAX.
     from jax import Array
 
-Metrics = dict[str, Any]
+PyTree: TypeAlias = Any  # arrays in nested tuples and dicts
+Params: TypeAlias = Any  # a network's Flax variables
+Observation: TypeAlias = Any  # an array or a dict of arrays, as the `Spec` describes it
+NumPyOrJax: TypeAlias = Any  # an array or a scalar of either library
+Metrics: TypeAlias = dict[str, Any]  # scalars by name
 
-# The weights of red, green and blue in grey.
-LUMA = (0.299, 0.587, 0.114)
-# `env_axes` is a prefix of a state's tree. It gives the axis on which each part has a row for each
-# environment, and so can be split between devices, or this for a part that all of them hold.
+# In `env_axes`, marks a part of a state that all devices hold whole. Any other number is the axis
+# on which the part has a row for each environment, and so can be split between devices.
 SHARED = -1
 
 
-class Spec(NamedTuple):
-    """What an agent needs to know of an environment.
-
-    A frame is a uint8 picture [channels, height, width] or a float32 vector. The agent sees the
-    last `stack` frames, oldest first, joined on their first axis. An action is an integer below
-    `action_size` if `discrete`, and otherwise a vector of that size in [-1, 1].
-    """
-
-    frame_shape: tuple[int, ...]
-    action_size: int
-    discrete: bool
-    stack: int = 1
-    num_envs: int = 1  # in all processes together
-
-    @property
-    def is_picture(self) -> bool:
-        return len(self.frame_shape) == 3
-
-    @property
-    def dtype(self) -> str:
-        return "uint8" if self.is_picture else "float32"
-
-    @property
-    def frame_size(self) -> int:
-        return math.prod(self.frame_shape)
-
-    @property
-    def frame_bytes(self) -> int:
-        return self.frame_size * (1 if self.is_picture else 4)
-
-    @property
-    def observation_shape(self) -> tuple[int, ...]:
-        return (self.stack * self.frame_shape[0], *self.frame_shape[1:])
-
-
 class TimeStep(NamedTuple):
-    """What an action led to. The fields are JAX or NumPy arrays, with a row for each environment.
+    """What an action led to in each environment. Every array has N rows.
 
     The step that ends an episode carries its final frame. The next step ignores its action and
     carries the first frame of the next episode.
     """
 
-    frame: Any
-    reward: Any  # what the agent learns from: scaled, clipped or shaped
-    terminated: Any
-    truncated: Any
-    raw_reward: Any  # what counts towards a score
-    game_over: Any  # the end of a whole game, which may span several episodes (lives)
-
-    @classmethod
-    def first(cls, frame: Any) -> TimeStep:
-        """Of one episode on the host."""
-        return cls(frame, 0.0, False, False, 0.0, False)
-
-    @classmethod
-    def from_numbers(cls, frame: Any, numbers: Any) -> TimeStep:
-        """From the five fields after `frame`, sent as floats so as to travel in one array."""
-        reward, terminated, truncated, raw_reward, game_over = numbers
-        return cls(frame, reward, terminated > 0, truncated > 0, raw_reward, game_over > 0)
+    frame: Observation
+    reward: NumPyOrJax  # what the agent learns from, which may be scaled, clipped or shaped
+    terminated: NumPyOrJax  # the episode is over, and nothing follows
+    truncated: NumPyOrJax  # the episode was cut short, so its future is still worth something
+    raw_reward: NumPyOrJax  # what counts towards the score
+    game_over: NumPyOrJax  # the score is complete; on Atari that takes several episodes (lives)
+    # The environment's own numbers. Each is logged as its mean over the steps with `game_over`.
+    info: dict[str, NumPyOrJax] = {}  # noqa: RUF012
 
 
 class Rollout(NamedTuple):
-    """[time, environment, ...]. Row t holds an observation, the action taken, and its outcome.
+    """The experience that an agent learns from. Every array is [T, N, ...].
 
-    A row is not `valid` if its observation is an episode's last: it is there only for its value.
+    Row t holds an observation, the action that was taken on it, and that action's outcome.
     """
 
-    obs: Array
+    obs: Observation
     action: Array
-    extras: Any  # as `Agent.act` returned them
+    extras: PyTree  # as `Agent.act` returned them
     reward: Array
     terminated: Array
     truncated: Array
-    valid: Array
-    # The observation starts an episode. Only after a resume can `valid` not tell that.
-    first: Array | None = None
-
-
-class Ring(NamedTuple):
-    """A large store in a state. Row `n` of each array is written once, at index `n % len(array)`.
-
-    The loop neither copies nor scans one, and a checkpoint writes only its new rows.
-    """
-
-    rows: Any
-    written: Array
-
-
-def is_ring(part: Any) -> bool:
-    return isinstance(part, Ring)
+    valid: Array  # false for an episode's final observation, which is there only for its value
+    first: Array | None = None  # the observation starts an episode
 
 
 class Env(NamedTuple):
-    """A batch of environments. On the device, `reset` and `step` are pure; on the host, not."""
+    """A batch of environments, which reset themselves on the step after an episode ends.
+
+    Attributes:
+        spec: what they show and take.
+        num_envs: how many of them this process steps.
+        on_device: true if `reset` and `step` are pure JAX, so that rollouts can be compiled.
+        reset: (key) -> (state, time step).
+        step: (state, actions [N, ...]) -> (state, time step).
+        refresh: (state) -> state. Upkeep between rollouts, which runs outside `jit`.
+        close: releases the processes or threads of a host environment.
+        env_axes: a prefix of the state's tree, of axes or `SHARED`. Only several devices need it.
+    """
 
     spec: Spec
     num_envs: int
     on_device: bool
-    reset: Callable[[Array], tuple[Any, TimeStep]]  # key -> state, time step
-    step: Callable[[Any, Any], tuple[Any, TimeStep]]  # state, action -> state, time step
-    # Upkeep between rollouts, outside jit. Checkpoints leave out any part of the state that is
-    # named `cache`, and rely on this to bring it up to date.
-    refresh: Callable[[Any], Any] = lambda state: state
+    reset: Callable[[Array], tuple[PyTree, TimeStep]]
+    step: Callable[[PyTree, NumPyOrJax], tuple[PyTree, TimeStep]]
+    refresh: Callable[[PyTree], PyTree] = lambda state: state
     close: Callable[[], None] = lambda: None
-    env_axes: Any = 0
+    env_axes: PyTree = 0
 
 
 class Agent(NamedTuple):
-    """An algorithm as pure functions. Its state has a field `policy`: all that acting needs."""
+    """An algorithm as pure functions. Its state has a field `policy`, with all that acting needs.
 
-    init: Callable[..., Any]  # key, and perhaps a policy to start from -> state
-    act: Callable[[Array, Any, Array], tuple[Array, Any]]  # key, policy, obs -> action, extras
-    mode: Callable[[Any, Array], Array]  # policy, obs -> the distribution's centre
-    update: Callable[..., tuple[Any, Metrics]]  # key, state, rollout, last_obs, progress
-    num_steps: int  # the length of the rollouts that `update` wants
-    axis_name: str | None = None  # over which `update` sums, inside `shard_map`
-    env_axes: Any = SHARED
-    # policy -> one that acts the same, and sooner. A host rollout calls it once.
-    ready: Callable[[Any], Any] = lambda policy: policy
+    Attributes:
+        init: (key) -> state. To start from trained weights, it is given a policy as well.
+        act: (key, policy, obs [N, ...]) -> (actions, extras). The rollout keeps the extras.
+        mode: (policy, obs [N, ...]) -> the actions to take when not exploring.
+        update: (key, state, rollout, last_obs, progress) -> (state, metrics). `last_obs` is the
+            observation that follows the rollout, and `progress` rises from 0 to 1 over the run.
+        num_steps: T, the length of the rollouts that `update` wants.
+        axis_name: the name of the devices over which `update` sums gradients, if there are several.
+        env_axes: like `Env.env_axes`, for the agent's state.
+        for_acting: (policy) -> a policy that acts the same but sooner. Host rollouts call it once.
+        initial_memory: what an agent with memory has in one environment as an episode starts.
+            `act` and `mode` then take the memory [N, ...] last, and return the next one last.
+    """
+
+    init: Callable[..., PyTree]
+    act: Callable[..., tuple[Array, PyTree]]
+    mode: Callable[..., Array]
+    update: Callable[..., tuple[PyTree, Metrics]]
+    num_steps: int
+    axis_name: str | None = None
+    env_axes: PyTree = SHARED
+    for_acting: Callable[[PyTree], PyTree] = lambda policy: policy
+    initial_memory: PyTree = None

@@ -15,7 +15,7 @@ SEED = 0
 
 
 def lap(run_dir: str, env_id: str, every: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Some observations of one lap, and the large pictures that go with them."""
+    """Drive one lap, and return its observations and a large picture of every so many frames."""
     policy, env = jaxppo.load_policy(run_dir), gymnasium.make(env_id, render_mode="rgb_array")
     observations, pictures, done = [env.reset(seed=SEED)[0]], [], False
     while not done:
@@ -28,6 +28,7 @@ def lap(run_dir: str, env_id: str, every: int) -> tuple[list[np.ndarray], list[n
 
 
 def main(run_dir: str) -> None:
+    """Write `docs/lap.gif` and `docs/side-by-side.png` from the policy of a run."""
     theirs, pictures = lap(run_dir, "CarRacing-v3", every=3)
     frames = [Image.fromarray(x).resize((360, 240), Image.Resampling.BOX) for x in pictures]
     palette = Image.fromarray(np.concatenate(pictures[::20])).quantize(

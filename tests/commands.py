@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from jaxppo import cli, train
-from jaxppo.runs.directory import RunDirectory
+from jaxppo.storage.directory import RunDirectory
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SIZES = ["--num-envs", "4", "--num-steps", "8", "--minibatch-size", "16", "--eval-episodes", "0"]
@@ -49,7 +49,7 @@ def log_of(path):
 
 
 def latest(path):
-    return RunDirectory(path).newest("step")
+    return RunDirectory(path).latest()
 
 
 def assert_same_state(a, b):

@@ -11,8 +11,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from jaxppo import envs
-from jaxppo.types import Env, Spec, TimeStep
+from jaxppo import Env, Spec, TimeStep, envs
 
 
 class Probe(NamedTuple):
@@ -72,5 +71,5 @@ class ProbeEnv(gymnasium.Env):
         return self.probe.frame(self.t), *outcome, {}
 
 
-def on_host(probe, num_envs):
-    return envs.make(lambda: ProbeEnv(probe), num_envs=num_envs, num_workers=1)
+def on_host(probe, num_envs, backend="sync"):
+    return envs.make(lambda: ProbeEnv(probe), num_envs=num_envs, num_workers=1, backend=backend)

@@ -1,4 +1,6 @@
 import contextlib
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -7,8 +9,9 @@ import optax
 import pytest
 
 import jaxppo
-from jaxppo import loop, ppo
+from jaxppo import Agent, loop, ppo, td3
 from jaxppo.errors import RunError
+from jaxppo.faults import NotFiniteError
 from tests import probes
 
 KEY = jax.random.key(0)
@@ -83,6 +86,7 @@ def test_the_reset_step_is_neither_trained_on_nor_counted(make_env):
     assert [log[f"row {t}"] for log in logs for t in range(5)] == [0, 1, 2, -1] * 5
     assert {(log["episode_length"], log["episode_return"]) for log in logs} == {(3, 3)}
     assert sum(log["episodes"] for log in logs) == 5
+    assert not any("life_return" in log for log in logs)
 
 
 def test_a_logged_return_does_not_carry_over_a_truncation(make_env):
@@ -106,14 +110,20 @@ def test_an_optimiser_may_keep_a_key():
     assert trained(env, ppo.make(env.spec, optimizer=noisy), 512)[1]["step"] == 512
 
 
+@pytest.mark.parametrize(
+    "make_env",
+    [probes.on_device, partial(probes.on_host, backend="subprocess")],
+    ids=["device", "subprocess"],
+)
 def test_the_same_seed_gives_the_same_run(make_env):
     def weights(seed):
-        env = make_env(probes.RIGHT_ARM)
-        state, _ = trained(env, small_agent(env), 640, jax.random.key(seed))
+        with contextlib.closing(make_env(probes.RIGHT_ARM, 8)) as env:
+            state, _ = trained(env, small_agent(env), 640, jax.random.key(seed))
         return np.concatenate([np.ravel(x) for x in jax.tree.leaves(state.agent.policy)])
 
-    assert np.array_equal(weights(0), weights(0))
-    assert not np.array_equal(weights(0), weights(1))
+    first = weights(0)
+    assert np.array_equal(first, weights(0))
+    assert not np.array_equal(first, weights(1))
 
 
 def compilations_after_the_first_iteration(env, iterations, caplog):
@@ -165,3 +175,60 @@ def test_a_diverged_policy_never_reaches_the_environment(make_env):
     broken = state.agent._replace(policy=jax.tree.map(lambda x: x * np.nan, state.agent.policy))
     with pytest.raises(RunError, match="action was not finite"):
         next(jaxppo.iterate(KEY, agent, env, 128, state._replace(agent=broken)))
+
+
+def long_episode(reward_at_step_20):
+    return probes.Probe(
+        lambda t, a: (jnp.where(t == 20, reward_at_step_20, 1.0), False, False), discrete=False
+    )
+
+
+def run_into_a_fault(agent, env):
+    """Return a copy of each state that the run yielded, and the error that stopped it."""
+    states = []
+    with pytest.raises(NotFiniteError, match="reward was not finite") as raised:
+        for state, _ in jaxppo.iterate(KEY, agent, env, 256):
+            states.append(jax.tree.map(np.array, state))
+    return states, raised.value
+
+
+def test_the_state_before_an_iteration_that_is_not_finite_is_intact(make_env):
+    env = make_env(long_episode(np.nan))
+    (before,), error = run_into_a_fault(small_agent(env), env)
+    jax.tree.map(np.testing.assert_array_equal, error.last_good_state, before)
+
+
+def test_a_replay_that_a_failed_iteration_wrote_to_resumes_as_if_it_had_not():
+    faulty, sound = (probes.on_device(long_episode(reward), 8) for reward in (np.nan, 1.0))
+    # It has 12 rows, so the failed iteration's 8 overwrite some that were in use.
+    config = td3.Config(hidden_sizes=(4,), minibatch_size=8, buffer_size=96, learning_starts=0)
+    agent = td3.make(sound.spec, config)
+    _, error = run_into_a_fault(agent, faulty)
+    assert error.last_good_state.iteration == 2
+    resumed, _ = trained(sound, agent, 256, start=error.last_good_state)
+    jax.tree.map(np.testing.assert_array_equal, resumed, trained(sound, agent, 256)[0])
+
+
+class NoWeights(NamedTuple):
+    policy: None = None
+
+
+def test_memory_starts_afresh_with_each_episode_and_outlasts_a_rollout(make_env):
+    # Environment i always takes action i, which gives its episodes i + 2 steps.
+    env = make_env(probes.Probe(lambda t, a: (0.0, t == a + 1, False)), num_envs=2)
+
+    def act(key, policy, obs, memory):
+        return jnp.arange(2), memory["count"], {"count": memory["count"] + 1}
+
+    agent = Agent(
+        init=lambda key: NoWeights(),
+        act=act,
+        mode=None,
+        update=lambda key, state, rollout, last_obs, progress: (state, {"seen": rollout.extras}),
+        num_steps=5,
+        initial_memory={"count": np.float32(10)},
+    )
+    seen = np.concatenate([log["seen"] for _, log in jaxppo.iterate(KEY, agent, env, 30)])
+    # The agent also acts on an episode's final observation.
+    assert seen[:, 0].tolist() == [10, 11, 12] * 5
+    assert seen[:, 1].tolist() == [10, 11, 12, 13] * 3 + [10, 11, 12]

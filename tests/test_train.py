@@ -1,6 +1,7 @@
 import importlib.util
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import cv2
 import jax
 import pytest
 
+from jaxppo import presets
 from jaxppo.hardware import devices
 from tests.commands import TINY, TINY_ATARI, assert_same_state, call, log_of, refusal
 
@@ -132,14 +134,91 @@ def test_without_box2d_a_run_trains_and_says_how_to_get_its_score(tmp_path, monk
     assert (tmp_path / "summary.json").exists()
 
 
-def test_importing_the_package_starts_nothing():
+def help_of(capsys, *args):
+    """Each flag of the help, in order, with its text."""
+    with pytest.raises(SystemExit, match=r"^0$"):
+        call("--help", *args)
+    entries = re.findall(r"^  (?:-h, )?(--[\w-]+)(.*(?:\n {6}.*)*)", capsys.readouterr().out, re.M)
+    return {flag: " ".join(text.split()) for flag, text in entries}
+
+
+def test_the_help_opens_with_the_common_flags_and_has_them_all(capsys):
+    flags = list(help_of(capsys))
+    assert flags[:3] == ["--env", "--preset", "--total-steps"]
+    assert {"--seed", "--run-dir", "--resume", "--num-seeds", "--config"} <= set(flags[:13])
+    assert {"--sticky-actions", "--gas-bias", "--clip-coef", "--buffer-size"} <= set(flags[13:])
+
+
+@pytest.mark.parametrize(
+    ("args", "values", "absent"),
+    [
+        (
+            [*RACE, "--preset", "racer-quick", "--gamma", 0.5],
+            {"--frame-size": "16", "--hidden-sizes": "128,128", "--gamma": "0.5"},
+            {"--sticky-actions", "--buffer-size", "--env-kwargs"},
+        ),
+        (
+            ["--env", "pong"],
+            {"--preset": "atari", "--frame-size": "84", "--sticky-actions": "0.25"},
+            {"--gas-bias", "--buffer-size"},
+        ),
+        (
+            ["--env", "Pendulum-v1", "--preset", "td3", "--buffer-size", "1e5"],
+            {"--agent": "td3", "--buffer-size": "100000"},
+            {"--gas-bias", "--sticky-actions", "--clip-coef"},
+        ),
+    ],
+)
+def test_a_runs_help_has_only_its_settings_with_the_values_in_force(args, values, absent, capsys):
+    flags = help_of(capsys, *args)
+    assert {flag: flags[flag].rpartition("[")[2][:-1] for flag in values} == values
+    assert not absent & flags.keys()
+
+
+@pytest.mark.parametrize(
+    ("env", "preset"), [("CarRacing-v3", "racer-quick"), ("pong", "atari"), ("Pendulum-v1", "td3")]
+)
+def test_a_printed_config_gives_the_same_settings(env, preset, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    call("--env", env, "--preset", preset, "--gamma", 0.5, "--print-config")
+    printed = capsys.readouterr().out
+    assert not list(tmp_path.iterdir())
+    assert printed == json.dumps(presets.load(preset, env, gamma=0.5).stored(), indent=2) + "\n"
+    (tmp_path / "a.json").write_text(printed)
+    call("--config", "a.json", "--print-config", "--run-dir", "run")
+    assert capsys.readouterr().out == printed
+    assert list(tmp_path.iterdir()) == [tmp_path / "a.json"]
+
+
+def test_the_printed_config_of_a_resume_is_the_runs_with_the_changes(run, capsys):
+    stored = json.loads((run / "config.json").read_text())
+    call("--run-dir", run, "--resume", "--total-steps", 640, "--print-config")
+    assert json.loads(capsys.readouterr().out) == stored | {"total_steps": 640}
+    assert json.loads((run / "config.json").read_text()) == stored
+
+
+def test_help_and_print_config_do_not_wait_for_jax():
     script = """
-import os, sys, jaxppo
-assert not {"jax", "envpool", "torch"} & set(sys.modules)
-jaxppo.ppo, jaxppo.envs, jaxppo.iterate, jaxppo.load_policy, jaxppo.gae, jaxppo.presets
-assert not {"envpool", "torch"} & set(sys.modules) and "XLA_FLAGS" not in os.environ
-import jax
-jax.config.update("jax_num_cpu_devices", 3)  # raises once a device has started
+import contextlib, sys
+from jaxppo import train
+commands = [["--help"]]
+for env in ("CarRacing-v3", "pong", "CartPole-v1"):
+    commands += [["--env", env, "--help"], ["--env", env, "--print-config"]]
+for command in commands:
+    with contextlib.suppress(SystemExit):
+        train.main(command)
+    assert not {"jax", "flax", "envpool", "torch"} & set(sys.modules), command
 """
-    environment = {k: v for k, v in os.environ.items() if k != "XLA_FLAGS"}
-    subprocess.run([sys.executable, "-c", script], check=True, env=environment)
+    subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
+
+
+def test_racer_quick_learns_to_drive_as_users_run_it(tmp_path):
+    """The other tests compile without optimising, and so run other machine code than users do."""
+    environment = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+    command = [sys.executable, "-m", "jaxppo.train", *RACE, "--preset", "racer-quick"]
+    command += ["--eval-episodes", "4", "--run-dir", str(tmp_path)]
+    subprocess.run(command, check=True, env=environment)
+    result = json.loads((tmp_path / "summary.json").read_text())["evaluation"]
+    assert (result["env"], len(result["returns"])) == ("CarRacing-v3", 4)
+    assert "gymnasium" in result
+    assert result["mean"] >= 800

@@ -9,9 +9,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
+from jax.typing import ArrayLike
 
-from jaxppo.types import SHARED, Ring, Rollout, Spec
+from jaxppo.axis import ONE_DEVICE, DeviceAxis
+from jaxppo.large_parts import Ring
+from jaxppo.specs import ArraySpec, Spec, map_specs
+from jaxppo.types import SHARED, Observation, Rollout
 
 # Children of a node. Sixteen floats are one cache line, and one vector register.
 FAN = 16
@@ -20,7 +24,9 @@ EPSILON = 1e-3
 
 
 class Step(NamedTuple):
-    frame: Array  # flat
+    """What is stored of each step. In the replay, every array is [rows, N, ...]."""
+
+    frame: Observation  # the newest of the stack, flattened
     action: Array
     reward: Array
     terminated: Array
@@ -28,59 +34,74 @@ class Step(NamedTuple):
 
 
 class Replay(NamedTuple):
-    steps: Ring
-    # Leaves first. Each level is [environment, node, FAN], and the last has one node.
+    """The stored steps of N environments, and their priorities."""
+
+    steps: Ring  # of `Step`
+    # The levels of the trees of sums, leaves first. Each is [N, nodes, FAN]; the last has one node.
     sums: tuple[Array, ...]
     highest: Array  # the priority that new transitions get
-    ended: Array  # [environment]: the newest row holds an episode's final frame
+    ended: Array  # [N]: the newest row holds an episode's final frame
 
 
-ENV_AXES = Replay(Ring(1, SHARED), 0, SHARED, 0)  # type: ignore[arg-type]
+# How a replay is split between devices: see `Env.env_axes`.
+ENV_AXES = Replay(steps=Ring(rows=1, written=SHARED), sums=0, highest=SHARED, ended=0)  # type: ignore[arg-type]
 
 
 class Transitions(NamedTuple):
-    """The target for (obs, action) is reward + discount * Q(next_obs)."""
+    """A batch of samples. The target for (obs, action) is reward + discount * Q(next_obs)."""
 
-    obs: Array
+    obs: Observation
     action: Array
     reward: Array
     discount: Array
-    next_obs: Array
+    next_obs: Observation
 
 
 class Choice(NamedTuple):
+    """Which steps were drawn, and how likely each was. Every array is [batch]."""
+
     row: Array
     env: Array
     probability: Array
 
 
 def init(spec: Spec, rows: int) -> Replay:
+    """Return an empty replay with room for `rows` steps of each environment."""
+
     def zeros(dtype: str, *shape: int) -> Array:
         return jnp.zeros((rows, spec.num_envs, *shape), dtype)
 
-    frame, action = zeros(spec.dtype, spec.frame_size), zeros("float32", spec.action_size)
-    steps = Step(frame, action, zeros("float32"), zeros("bool"), zeros("bool"))
+    steps = Step(
+        frame=map_specs(lambda array: zeros(array.dtype, array.size), spec.frame),
+        action=zeros(spec.actions.array.dtype, *spec.actions.array.shape),
+        reward=zeros("float32"),
+        terminated=zeros("bool"),
+        first=zeros("bool"),
+    )
     sums: list[Array] = []
     nodes = rows
     while not sums or nodes > 1:
         nodes = -(-nodes // FAN)
         sums.append(jnp.zeros((spec.num_envs, nodes, FAN)))
     ended = jnp.ones(spec.num_envs, bool)
-    return Replay(Ring(steps, jnp.int32(0)), tuple(sums), jnp.float32(1), ended)
+    return Replay(Ring(steps, jnp.int32(0)), tuple(sums), highest=jnp.float32(1), ended=ended)
 
 
 def add(replay: Replay, rollout: Rollout, spec: Spec, n_step: int) -> Replay:
-    """Store a rollout. A row can be sampled once `n_step` more have followed it."""
+    """Store a rollout [T, N, ...]. A row can be sampled once `n_step` more have followed it."""
     (steps, before), (length, num_envs) = replay.steps, rollout.valid.shape
     size, written = len(steps.reward), before + length
     first = jnp.concatenate([replay.ended[None], ~rollout.valid[:-1]])
     first = first if rollout.first is None else first | rollout.first
-    frame = rollout.obs.reshape(length, num_envs, spec.stack, -1)[:, :, -1]
+    frame = jax.tree.map(
+        lambda x: x.reshape(length, num_envs, spec.stack, -1)[:, :, -1], rollout.obs
+    )
     new = Step(frame, rollout.action, rollout.reward, rollout.terminated, first)
     rows = (before + jnp.arange(length)) % size
-    steps = jax.tree.map(lambda all_, x: all_.at[rows].set(x, unique_indices=True), steps, new)
+    steps = jax.tree.map(lambda column, x: column.at[rows].set(x, unique_indices=True), steps, new)
 
-    # The rows that have ripened, the newest, and the oldest, whose stacks are now overwritten.
+    # Priorities change for three kinds of row: those that now have `n_step` rows after them, the
+    # newest, which do not, and the oldest, whose stacks have lost a frame.
     rows = (before - n_step + jnp.arange(min(length + n_step + spec.stack - 1, size))) % size
     age = (written - 1 - rows) % size
     usable = (age >= n_step) & (age < written) & (age <= size - spec.stack)
@@ -91,11 +112,12 @@ def add(replay: Replay, rollout: Rollout, spec: Spec, n_step: int) -> Replay:
 
 
 def total_priority(replay: Replay) -> Array:
+    """Return the sum of all priorities, which is 0 until there is something to sample."""
     return replay.sums[-1].sum()
 
 
 def choose(key: Array, replay: Replay, count: int) -> Choice:
-    """Rows in proportion to their priorities: an environment, then a child at each level."""
+    """Draw `count` steps in proportion to their priorities: an environment, then down its tree."""
     draws = jax.random.uniform(key, (len(replay.sums) + 1, count))
     totals = replay.sums[-1].sum((1, 2))
     env, priority = _pick(jnp.broadcast_to(totals, (count, len(totals))), draws[0])
@@ -107,7 +129,7 @@ def choose(key: Array, replay: Replay, count: int) -> Choice:
 
 
 def _pick(weights: Array, draw: Array) -> tuple[Array, Array]:
-    """An index in each row of `weights`, and its weight. Rounding can never pick a weight of 0."""
+    """Draw an index, with its weight, from each row of `weights`. A weight of 0 is never drawn."""
     size = weights.shape[1]
     before = jnp.matmul(weights, jnp.triu(jnp.ones((size, size)), 1), precision="highest")
     reached = (before <= draw[:, None] * weights.sum(1, keepdims=True)) & (weights > 0)
@@ -115,29 +137,34 @@ def _pick(weights: Array, draw: Array) -> tuple[Array, Array]:
     return index, jnp.take_along_axis(weights, index[:, None], 1, mode="promise_in_bounds")[:, 0]
 
 
-def importance(probability: Array, beta: Array, axis_name: str | None = None) -> Array:
-    """(N P(i)) ** -beta, divided by the batch's largest, which cancels N."""
-    least = probability.min() if axis_name is None else lax.pmin(probability.min(), axis_name)
-    return (least / probability) ** beta
+def importance(probability: Array, beta: ArrayLike, axis: DeviceAxis = ONE_DEVICE) -> Array:
+    """Compute importance weights [batch]: `probability ** -beta`, over the largest of them."""
+    return (axis.pmin(probability.min()) / probability) ** beta
 
 
 def read(replay: Replay, choice: Choice, spec: Spec, n_step: int, gamma: float) -> Transitions:
-    """Each sums up to `n_step` rewards, and stops at its episode's end."""
+    """Read the chosen transitions. Each sums up to `n_step` rewards, within its own episode."""
     steps, size = replay.steps.rows, len(replay.steps.rows.reward)
 
     def at(column: Array, offset: Array | int) -> Array:
         return column.at[(choice.row + offset) % size, choice.env].get(mode="promise_in_bounds")
 
-    def stacked(offset: Array) -> Array:
+    def stacked(offset: Array) -> Observation:
+        # Go back a row for each older frame, but never past the start of the episode.
         offsets = [offset]
         for _ in range(spec.stack - 1):
             offsets.insert(0, offsets[0] - ~at(steps.first, offsets[0]))
         rows = (choice.row[:, None] + jnp.stack(offsets, axis=1)) % size
-        frames = steps.frame.at[rows, choice.env[:, None]].get(mode="promise_in_bounds")
-        return frames.reshape(-1, *spec.observation_shape)
+
+        def gather(column: Array, array: ArraySpec) -> Array:
+            frames = column.at[rows, choice.env[:, None]].get(mode="promise_in_bounds")
+            return frames.reshape(-1, *array.shape)
+
+        return jax.tree.map(gather, steps.frame, spec.observation)
 
     start = taken = jnp.zeros_like(choice.row)
-    reward, discount, going = 0.0 * start, 1.0 + start, start == 0
+    reward, discount = jnp.zeros_like(start, float), jnp.ones_like(start, float)
+    going = jnp.ones_like(start, bool)
     for i in range(n_step):
         going &= ~at(steps.first, i + 1)
         reward += jnp.where(going, discount * at(steps.reward, i), 0)
@@ -147,6 +174,7 @@ def read(replay: Replay, choice: Choice, spec: Spec, n_step: int, gamma: float) 
 
 
 def reprioritise(replay: Replay, choice: Choice, error: Array, alpha: float) -> Replay:
+    """Give the chosen steps the priorities (|error| + EPSILON) ** alpha, for errors [batch]."""
     priority = (jnp.abs(error) + EPSILON) ** alpha
     sums = _with_leaves(replay.sums, choice.row, choice.env, priority)
     return replay._replace(sums=sums, highest=jnp.maximum(replay.highest, priority.max()))
@@ -155,7 +183,7 @@ def reprioritise(replay: Replay, choice: Choice, error: Array, alpha: float) -> 
 def _with_leaves(
     sums: tuple[Array, ...], row: Array, env: Array, value: Array
 ) -> tuple[Array, ...]:
-    """Parents are summed afresh, so that rounding errors cannot build up."""
+    """Set some priorities. Parents are summed afresh, so that rounding cannot build up."""
     levels = []
     for level in sums:
         row, child = jnp.divmod(row, FAN)

@@ -23,7 +23,7 @@ _FAST_TO_RUN: CompilerOptions = {
 _FAST_TO_COMPILE: CompilerOptions = {"xla_backend_optimization_level": 0}
 
 
-def jit(function: Callable[Arguments, Result], **options: Any) -> Callable[Arguments, Result]:
+def jit(function: Callable[..., Result], **options: Any) -> Callable[..., Result]:
     """Compile a function as `jax.jit` does, adding `cpu_options()` if JAX computes on a CPU.
 
     JAX accepts compiler options only on an outermost call, so the result must not be called

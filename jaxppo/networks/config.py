@@ -1,4 +1,4 @@
-"""The settings that describe a default network and its input, for any agent. No JAX here."""
+"""The settings of the default networks and of their input, for any agent."""
 
 import itertools
 import math
@@ -6,47 +6,88 @@ from dataclasses import dataclass
 
 from jaxppo import fields
 from jaxppo.errors import UsageError
-from jaxppo.fields import setting
+from jaxppo.fields import Needs, setting
 from jaxppo.networks.conv_layer import ConvLayer
-from jaxppo.types import Spec
+from jaxppo.specs import ArraySpec, Spec, leaves
 
-MID_GREY = 128
+PICTURES = Needs(lambda run: run.spec.has_pictures, "when the agent sees a vector")
+OUR_NETWORK = Needs(lambda run: "network" not in run.custom, "beside a network of your own")
+OUR_CONVOLUTIONS = Needs(
+    lambda run: run.spec.has_pictures and not {"network", "torso"} & set(run.custom.split()),
+    "when the agent sees a vector, or has a torso of your own",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkConfig:
-    hidden_sizes: tuple[int, ...] = setting((128, 128, 128), "widths of the dense layers", low=1)
-    layer_norm: bool = setting(True, "LayerNorm after each dense layer")
-    leaky_slope: float = setting(0.0, "the slope of ReLU below 0", low=0, high=1)
-    initialiser: str = setting(
-        "orthogonal", "uniform is PyTorch's default", choices=("orthogonal", "uniform")
+    """The shape of a network, and what is done to an observation before the network sees it."""
+
+    hidden_sizes: tuple[int, ...] = setting(
+        (128, 128, 128), "the width of each hidden layer", low=1, needs=OUR_NETWORK
     )
-    conv_channels: tuple[int, ...] = setting((32, 64, 64), "convolutions, for pictures", low=1)
-    conv_kernels: tuple[int, ...] = setting((8, 4, 3), "their kernel sizes", low=1)
-    conv_strides: tuple[int, ...] = setting((4, 2, 1), "their strides", low=1)
-    conv_padding: int = setting(0, "zeros around the input of each", low=0, high=32)
-    conv_pool: int = setting(1, "the side of a max-pool after each", low=1, high=4)
-    last_conv_relu: bool = setting(True, "false leaves the last convolution linear")
-    batch_norm: str = setting(
-        "none",
-        "between convolutions; frozen statistics are refreshed between iterations",
-        choices=("none", "frozen", "per-sample"),
+    layer_norm: bool = setting(
+        True, "put a LayerNorm after each hidden layer", affects_weights=True, needs=OUR_NETWORK
     )
-    latent_size: int = setting(0, "make the convolutions an encoder with this many outputs", low=0)
-    train_encoder: bool = setting(False, "otherwise that encoder is frozen")
-    pixel_centre: float = setting(0.0, "subtracted from plain pixels", low=0, high=255)
-    pixel_range: float = setting(255.0, "pixel values are divided by this", low=1e-3)
+    conv_channels: tuple[int, ...] = setting(
+        (32, 64, 64), "the output channels of each convolution", low=1, needs=OUR_CONVOLUTIONS
+    )
+    conv_kernels: tuple[int, ...] = setting(
+        (8, 4, 3), "the kernel size of each convolution", low=1, needs=OUR_CONVOLUTIONS
+    )
+    conv_strides: tuple[int, ...] = setting(
+        (4, 2, 1),
+        "the stride of each convolution",
+        low=1,
+        affects_weights=True,
+        needs=OUR_CONVOLUTIONS,
+    )
+    conv_padding: int = setting(
+        0,
+        "the zeros added around the input of each convolution",
+        low=0,
+        high=32,
+        affects_weights=True,
+        needs=OUR_CONVOLUTIONS,
+    )
+    conv_pool: int = setting(
+        1,
+        "the side of a max-pool after each convolution; 1 is none",
+        low=1,
+        high=4,
+        affects_weights=True,
+        needs=OUR_CONVOLUTIONS,
+    )
     pixels: str = setting(
         "plain",
-        "centred subtracts the mean of the first rollout's last pictures; motion also turns the "
-        "older frames of the stack into differences",
+        "centred subtracts the background, a mean of early pictures, from each picture; motion "
+        "also turns the older frames of a stack into differences",
         choices=("plain", "centred", "motion"),
+        affects_weights=True,
+        needs=PICTURES,
     )
-    luma: bool = setting(False, "mix colour pictures to grey in the network, without rounding")
-    norm_obs: bool = setting(False, "standardise vector observations by their running moments")
+    pixel_range: float = setting(
+        255.0,
+        "the network divides pixel values by this",
+        low=1e-3,
+        affects_weights=True,
+        needs=OUR_CONVOLUTIONS,
+    )
+    norm_obs: bool = setting(
+        False,
+        "standardise vectors by their running mean and variance, and scale pictures by the "
+        "greatest contrast seen, as float pictures always are",
+        affects_weights=True,
+    )
+    clip_inputs: bool = setting(
+        False,
+        "clip centred pictures to 8 bits and standardised vectors to 10, which can hide "
+        "differences; weights of checkpoint format 1 were trained so",
+        affects_weights=True,
+        follows_weights=True,
+    )
     precision: str = setting(
         "auto",
-        "of matrix products; auto is bfloat16 where the hardware is faster for it",
+        "the type of the operands of matrix products; auto is bfloat16 where that is faster",
         choices=("auto", "float32", "bfloat16"),
     )
 
@@ -56,59 +97,58 @@ class NetworkConfig:
         if len(set(counts)) > 1:
             names = "--conv-channels, --conv-kernels and --conv-strides"
             raise UsageError(f"{names} need one entry for each layer, but have {counts}")
-        if self.train_encoder and not self.latent_size:
-            raise UsageError("--train-encoder needs an encoder: give --latent-size")
-        if self.latent_size and (self.pixels != "plain" or self.batch_norm == "frozen"):
-            raise UsageError("an encoder takes plain --pixels, and has no frozen --batch-norm")
-
-    @property
-    def frozen_encoder(self) -> bool:
-        return self.latent_size > 0 and not self.train_encoder
 
     @property
     def conv_layers(self) -> tuple[ConvLayer, ...]:
+        """The convolutions that a picture goes through."""
         sizes = zip(self.conv_channels, self.conv_kernels, self.conv_strides, strict=True)
-        rest = self.conv_padding, self.conv_pool, self.leaky_slope, self.batch_norm
-        layers = [ConvLayer(channels, kernel, stride, *rest) for channels, kernel, stride in sizes]
-        slope = self.leaky_slope if self.last_conv_relu else 1.0
-        return (*layers[:-1], *(last._replace(slope=slope, norm="none") for last in layers[-1:]))
+        return tuple(
+            ConvLayer(channels, kernel, stride, padding=self.conv_padding, pool=self.conv_pool)
+            for channels, kernel, stride in sizes
+        )
 
-    def shapes(self, spec: Spec) -> list[tuple[int, ...]]:
-        """The observation's, and what each convolution makes of it. A misfit is refused."""
-        shapes = [spec.observation_shape]
-        if not spec.is_picture:
-            if self.latent_size or self.luma:
-                raise UsageError("--latent-size and --luma need pictures, not vectors")
-            return shapes
-        if spec.frame_shape[2] <= 4 < spec.frame_shape[0]:
-            raise UsageError(f"pictures must have their channels first, unlike {spec.frame_shape}")
-        if self.luma and (spec.frame_shape[0] != 3 or not self.conv_channels):
-            raise UsageError("--luma needs colour pictures and a convolution")
-        if self.norm_obs:
-            raise UsageError("--norm-obs is for vectors; for pictures use --pixels centred")
-        for layer in self.conv_layers:
+    def torso_shapes(self, array: ArraySpec) -> list[tuple[int, ...]]:
+        """Return the shape of an observation's array, and then that of each convolution's output.
+
+        Raises:
+            UsageError: if the array is a picture that is too small for the convolutions.
+        """
+        shapes = [array.shape]
+        for layer in self.conv_layers if array.is_picture else ():
             shapes.append((layer.channels, *map(layer.output_side, shapes[-1][1:])))
-            if min(shapes[-1]) < 1:
-                raise UsageError(
-                    f"pictures of {spec.frame_shape[1]}x{spec.frame_shape[2]} are too small for "
-                    f"--conv-kernels {self.conv_kernels} with --conv-strides {self.conv_strides}"
-                )
+            if min(shapes[-1]) > 0:
+                continue
+            channels, height, width = array.shape
+            if width <= 4 < channels:
+                raise UsageError(f"pictures must have their channels first, unlike {array.shape}")
+            raise UsageError(
+                f"pictures of {height}x{width} are too small for --conv-kernels "
+                f"{fields.spell(self.conv_kernels)} with --conv-strides "
+                f"{fields.spell(self.conv_strides)}"
+            )
         return shapes
 
-    def layers_text(self, spec: Spec) -> str:
-        convs = self.conv_layers if spec.is_picture else ()
-        parts = [f"conv {layer.channels}k{layer.kernel}s{layer.stride}" for layer in convs]
-        if self.latent_size:
-            parts.append(f"{'frozen ' * self.frozen_encoder}latent {self.latent_size}")
-        return ", ".join([*parts, *(f"dense {size}" for size in self.hidden_sizes)])
+    def check_torso(self, spec: Spec) -> None:
+        """Raise a `UsageError` unless the default torso fits these environments' observations."""
+        for array in leaves(spec.observation):
+            self.torso_shapes(array)
+
+    def describe_torso(self, spec: Spec) -> list[str]:
+        """Return a few words on each layer of the default torso."""
+        layers = self.conv_layers if spec.has_pictures else ()
+        return [f"conv {layer.channels}k{layer.kernel}s{layer.stride}" for layer in layers]
 
     def network_bytes(self, spec: Spec, batch: int) -> float:
-        """About what one network takes to train on `batch` observations at once."""
-        shapes = self.shapes(spec)
-        kernels = zip(self.conv_kernels, shapes, shapes[1:], strict=False)
-        weights = sum(size * size * inputs[0] * outputs[0] for size, inputs, outputs in kernels)
-        widths = [math.prod(shapes[-1]), *self.hidden_sizes]
-        weights += sum(map(math.prod, itertools.pairwise(widths)))
-        activations = sum(map(math.prod, shapes)) + sum(self.hidden_sizes)
+        """Estimate the memory that one default network takes to train on a batch."""
+        weights = features = 0
+        activations = sum(self.hidden_sizes)
+        for array in leaves(spec.observation):
+            shapes = self.torso_shapes(array)
+            channels = itertools.pairwise(shape[0] for shape in shapes)
+            for kernel, (inputs, outputs) in zip(self.conv_kernels, channels, strict=False):
+                weights += kernel * kernel * inputs * outputs
+            features += math.prod(shapes[-1])
+            activations += sum(map(math.prod, shapes))
+        weights += sum(map(math.prod, itertools.pairwise([features, *self.hidden_sizes])))
         # float32 values, their gradients and one temporary; weights have Adam's moments and copies.
         return 12 * activations * batch + 32 * weights

@@ -23,7 +23,7 @@ from jaxppo.networks.batch_norm import BatchNorm
 from jaxppo.networks.conv_layer import ConvLayer
 from jaxppo.networks.dense import KernelAndBias, kernel_and_bias
 from jaxppo.networks.native import use_cpu_layers
-from jaxppo.types import LUMA
+from jaxppo.specs import LUMA
 
 
 def conv(

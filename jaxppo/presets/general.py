@@ -1,9 +1,9 @@
 """Presets for any environment, chosen by its spaces."""
 
-from jaxppo.envs.general.config import GeneralConfig
 from jaxppo.presets.preset import Preset
 
-_ANY = {"num_steps": 64, "minibatch_size": 256, "learning_rate": 1e-3, "norm_reward": True}
+_ANY = {"num_steps": 64, "minibatch_size": 256, "learning_rate": 1e-3}
+_ANY |= {"norm_obs": True, "norm_reward": True}
 _PICTURE = _ANY | {
     "update_epochs": 4,
     "gae_lambda": 0.85,
@@ -15,7 +15,7 @@ _PICTURE = _ANY | {
 
 PRESETS = {
     "vector": Preset(
-        GeneralConfig,
+        "general",
         "any environment that is not pictures",
         _ANY
         | {
@@ -28,17 +28,16 @@ PRESETS = {
             "hidden_sizes": (64, 64),
             "separate_critic": True,
             "clip_separately": True,
-            "norm_obs": True,
         },
     ),
     "picture": Preset(
-        GeneralConfig,
+        "general",
         "any environment of pictures",
         _PICTURE | {"conv_channels": (16, 32, 32)},
     ),
     "picture-small": Preset(
-        GeneralConfig,
-        "the same, for pictures with a side under 36",
+        "general",
+        "any environment of pictures with a side under 36",
         _PICTURE
         | {"conv_channels": (16, 32), "conv_kernels": (3, 3), "conv_strides": (2, 2)}
         | {"conv_padding": 1},

@@ -1,25 +1,31 @@
-"""What a preset is. Whatever one leaves out keeps the default of its field."""
+"""What a preset is. Whatever one leaves out keeps the default of its setting."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jaxppo.envs.config import Config
-from jaxppo.runs.pytorch import Layout
+from jaxppo.fields import Values
 
-
-class Original(NamedTuple):
-    """The files of the PyTorch system that a preset stands for."""
-
-    layout: Layout
-    # What its models really played with, where the preset corrects that.
-    settings: dict[str, Any]
+# The families whose environments we know only by their spaces.
+OPEN_FAMILIES = "general", "functional"
 
 
 class Preset(NamedTuple):
-    game: type[Config]
-    about: str
-    settings: dict[str, Any]
+    """Named settings for one family of environments."""
+
+    family: str
+    about: str  # for the help
+    settings: Values
     # Further settings on a backend, where its speed calls for others.
-    on_backend: dict[str, dict[str, Any]] = {}  # noqa: RUF012
-    original: Original | None = None
-    # The settings for an environment that is not one of our games, if it has any.
-    elsewhere: dict[str, Any] | None = None
+    on_backend: dict[str, Values] = {}  # noqa: RUF012
+    # The settings for any environment that is not one of our games, if it has such.
+    elsewhere: Values | None = None
+
+    def settings_on(self, family: str, backend: str) -> Values | None:
+        """Return the settings for a family and a backend, or None if the preset does not fit."""
+        if family in OPEN_FAMILIES:
+            return self.settings if self.family in OPEN_FAMILIES else self.elsewhere
+        if family != self.family:
+            return None
+        # A run that is being debugged must be the same run.
+        return self.settings | self.on_backend.get(
+            "subprocess" if backend == "sync" else backend, {}
+        )

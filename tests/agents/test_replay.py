@@ -33,19 +33,19 @@ def counting(start, length, limit, stack):
 @example(8, 3, 4, 1, 2)
 def test_every_sample_is_a_true_stretch_of_one_episode(rows, limit, stack, n_step, length):
     spec = Spec((1,), 1, False, stack, 2)
-    memory = replay.init(spec, rows)
+    stored = replay.init(spec, rows)
     for written in range(length, 3 * rows, length):
-        memory = add(memory, counting(written - length, length, limit, stack), spec, n_step)
+        stored = add(stored, counting(written - length, length, limit, stack), spec, n_step)
         kept = range(max(written - rows + stack - 1, 0), written - n_step)
         expected = {
             100 * (t // (limit + 1)) + t % (limit + 1) for t in kept if (t + 1) % (limit + 1)
         }
         if not expected:
-            assert replay.total_priority(memory) == 0
+            assert replay.total_priority(stored) == 0
             continue
-        choice = choose(KEY, memory, 1000)
+        choice = choose(KEY, stored, 1000)
         obs, action, reward, discount, next_obs = jax.device_get(
-            read(memory, choice, spec, n_step, GAMMA)
+            read(stored, choice, spec, n_step, GAMMA)
         )
         assert set(obs[:, -1].tolist()) == expected
         np.testing.assert_array_equal(action, obs[:, -1:])
@@ -62,10 +62,10 @@ def test_every_sample_is_a_true_stretch_of_one_episode(rows, limit, stack, n_ste
 
 def test_no_sample_spans_the_restart_of_a_resumed_environment():
     spec = Spec((1,), 1, False, 2, 2)
-    memory = add(replay.init(spec, 20), counting(0, 4, 9, 2), spec, 2)
+    stored = add(replay.init(spec, 20), counting(0, 4, 9, 2), spec, 2)
     restarted = counting(10, 4, 9, 2)._replace(first=np.arange(8).reshape(4, 2) < 2)
-    memory = add(memory, restarted, spec, 2)
-    batch = read(memory, choose(KEY, memory, 200), spec, 2, GAMMA)
+    stored = add(stored, restarted, spec, 2)
+    batch = read(stored, choose(KEY, stored, 200), spec, 2, GAMMA)
     pairs = {tuple(x) for x in np.concatenate([batch.obs, batch.next_obs], axis=1).tolist()}
     assert pairs == {
         *[(0, 0, 1, 2), (0, 1, 2, 3), (1, 2, 2, 3)],
@@ -76,12 +76,12 @@ def test_no_sample_spans_the_restart_of_a_resumed_environment():
 @pytest.mark.parametrize("alpha", [0.0, 0.6])
 def test_frequencies_and_weights_follow_their_formulas(alpha):
     spec, rows, count = Spec((1,), 1, False, 1, 2), 300, 400_000
-    memory = add(replay.init(spec, rows + 2), counting(0, rows + 1, 999, 1), spec, 1)
+    stored = add(replay.init(spec, rows + 2), counting(0, rows + 1, 999, 1), spec, 1)
     error = np.random.default_rng(0).normal(size=2 * rows) * np.tile([1, 5], rows)
     everything = replay.Choice(*np.divmod(np.arange(2 * rows), 2), None)
-    memory = replay.reprioritise(memory, everything, jnp.array(error), alpha)
+    stored = replay.reprioritise(stored, everything, jnp.array(error), alpha)
     priority = (np.abs(error) + replay.EPSILON) ** alpha
-    wanted, choice = priority / priority.sum(), choose(KEY, memory, count)
+    wanted, choice = priority / priority.sum(), choose(KEY, stored, count)
 
     index = np.asarray(2 * choice.row + choice.env)
     z = (np.bincount(index, minlength=2 * rows) - count * wanted) / np.sqrt(count * wanted)
@@ -92,8 +92,8 @@ def test_frequencies_and_weights_follow_their_formulas(alpha):
     actual = replay.importance(choice.probability, 0.4)
     np.testing.assert_allclose(actual, weight / weight.max(), rtol=1e-4)
 
-    newer = add(memory, counting(rows + 1, 1, 999, 1), spec, 1)
-    gained = replay.total_priority(newer) - replay.total_priority(memory)
+    newer = add(stored, counting(rows + 1, 1, 999, 1), spec, 1)
+    gained = replay.total_priority(newer) - replay.total_priority(stored)
     assert gained == pytest.approx(2 * priority.max(), rel=1e-3)
 
 

@@ -1,0 +1,1 @@
+"""The family of all other Gymnasium environments, of which only the spaces are known."""

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 from benchmarks import mirror
-from jaxppo import envs
-from jaxppo.envs.car_racing import env, preprocess, training
+from jaxppo.envs.car_racing import env
 from jaxppo.envs.car_racing.numpy_batch import seeded_outline
 from jaxppo.envs.car_racing.sim import dashboard, rules, track
+from jaxppo.envs.car_racing.task import device_env, preprocess
+from jaxppo.envs.families import configure
 
 
 @pytest.fixture(scope="module")
@@ -95,13 +96,11 @@ def test_the_reader_recovers_the_dashboards_bars(lap):
 @pytest.mark.parametrize("size", [16, 24, 48])
 @pytest.mark.parametrize("reader", [True, False])
 def test_the_input_drawn_for_training_is_the_preprocessed_frame(lap, size, reader):
-    config = envs.configure("CarRacing-v3", frame_size=size, dashboard_reader=reader)
-    observe = jax.jit(lambda state: training.observe(config, state.tracks, state.race))
+    config = configure("CarRacing-v3", frame_size=size, dashboard_reader=reader)
+    observe = jax.jit(lambda state: device_env.observe(config, state.tracks, state.race))
     levels = preprocess.GREY_SPREAD if reader else 1
-    errors = [
-        levels * np.abs(np.asarray(observe(state), float) - config.preprocess([frame])).mean()
-        for frame, state in lap
-    ]
+    pairs = [(observe(state), preprocess.preprocess(config, frame)) for frame, state in lap]
+    errors = [levels * np.abs(np.subtract(*pair, dtype=float)).mean() for pair in pairs]
     assert np.mean(errors) < 1.5
     # The first frames show the whole field, in pixels wider than the road.
     assert max(errors[2:]) < 2

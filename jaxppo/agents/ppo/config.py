@@ -1,0 +1,119 @@
+"""PPO's settings."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from jaxppo.agents.config import AgentConfig
+from jaxppo.errors import UsageError
+from jaxppo.fields import Needs, setting
+from jaxppo.specs import Spec
+
+# Beyond this the shuffle has too few random bits.
+MAX_BATCH = 2**24
+
+_GAUSSIAN = Needs(lambda run: run.distribution == "gaussian", "without --distribution gaussian")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PpoConfig(AgentConfig):
+    """The settings of PPO's advantages, loss and policy."""
+
+    size_flags = "--num-envs, --num-steps or --minibatch-size"
+    stacks_seeds = True
+
+    update_epochs: int = setting(3, "how many times an update passes over its rollout", low=1)
+    gae_lambda: float = setting(0.92, "the lambda of the advantage estimate", low=0, high=1)
+    monte_carlo_values: bool = setting(False, "use a lambda of 1 for the value's targets")
+    advantage_norm: str = setting(
+        "minibatch",
+        "whether advantages are standardised in each minibatch or over the whole batch",
+        choices=("minibatch", "batch"),
+    )
+    norm_reward: bool = setting(False, "divide rewards by the running spread of the return")
+    clip_coef: float = setting(0.2, "how far the probability ratio may move from 1", low=0)
+    clip_vloss: bool = setting(False, "clip the value loss as well as the policy's")
+    value_clip: float = setting(
+        0.0,
+        "how far a clipped value may move; 0 means clip-coef",
+        low=0,
+        needs=Needs(lambda run: run.clip_vloss, "without --clip-vloss"),
+    )
+    ent_coef: float = setting(0.003, "the weight of the entropy bonus", low=0)
+    vf_coef: float = setting(
+        2.0, "the weight of the value loss, which is half the squared error", low=0
+    )
+    kl_coef: float = setting(
+        0.0, "the first weight of a penalty that adapts to hold the KL near 0.01; 0 is none", low=0
+    )
+    target_kl: float = setting(
+        0.0, "end an update after an epoch whose KL is above this; 0 is never", low=0
+    )
+    separate_critic: bool = setting(False, "give the value a network of its own")
+    clip_separately: bool = setting(
+        False,
+        "apply max-grad-norm to the actor and to a separate critic apart",
+        needs=Needs(lambda run: run.separate_critic, "without --separate-critic"),
+    )
+    distribution: str = setting(
+        "auto",
+        "the policy's distribution; auto is categorical for discrete actions, and otherwise beta",
+        choices=("auto", "categorical", "gaussian", "beta"),
+        affects_weights=True,
+    )
+    state_std: bool = setting(
+        False, "let a Gaussian policy's spread depend on the observation", needs=_GAUSSIAN
+    )
+    tanh_mean: bool = setting(
+        False, "pass a Gaussian policy's mean through tanh", affects_weights=True, needs=_GAUSSIAN
+    )
+
+    def distribution_for(self, spec: Spec) -> str:
+        """Return the name of the policy's distribution, or refuse one that misfits the actions."""
+        if self.distribution == "auto":
+            return "categorical" if spec.discrete else "beta"
+        if spec.discrete != (self.distribution == "categorical"):
+            actions = "discrete" if spec.discrete else "continuous"
+            raise UsageError(f"--distribution {self.distribution} does not fit {actions} actions")
+        return self.distribution
+
+    def count_minibatches(self, num_envs: int, num_steps: int) -> int:
+        """Return how many minibatches make a batch, or refuse a size that does not divide it."""
+        batch = num_envs * num_steps
+        sizes = f"({num_envs:,} environments x {num_steps:,} steps)"
+        if batch > MAX_BATCH:
+            raise UsageError(f"the batch {sizes} is over the limit of {MAX_BATCH:,} steps")
+        if batch % min(self.minibatch_size, batch):
+            raise UsageError(
+                f"--minibatch-size {self.minibatch_size} does not divide the batch of {batch} "
+                f"steps {sizes}"
+            )
+        return max(batch // self.minibatch_size, 1)
+
+    def fitting_minibatch(self, num_envs: int) -> int:
+        """Return the largest minibatch size, up to this one, that divides the batch."""
+        batch = num_envs * self.num_steps
+        most = min(self.minibatch_size, batch)
+        size = next(size for size in range(most, 0, -1) if batch % size == 0)
+        # A far smaller one would be another recipe: leave it to be refused, with the numbers.
+        return size if size * 4 >= most else self.minibatch_size
+
+    def settled(self, spec: Spec) -> "PpoConfig":
+        """Return these settings with the distribution named."""
+        return dataclasses.replace(self, distribution=self.distribution_for(spec))
+
+    def check(self, spec: Spec) -> None:
+        """Raise a `UsageError` unless the minibatch and the distribution fit the environments."""
+        self.count_minibatches(spec.num_envs, self.num_steps)
+        self.distribution_for(spec)
+
+    def describe(self, spec: Spec) -> list[str]:
+        """Name the distribution, and a separate critic if there is one."""
+        return [self.distribution_for(spec), *(["separate critic"] if self.separate_critic else [])]
+
+    def bytes_needed(self, spec: Spec, default_network: bool) -> float:
+        """Estimate the memory of a rollout, its shuffles, and the networks in a gradient step."""
+        row = 2 * spec.stack * spec.frame_bytes + 100 + 32 * self.update_epochs
+        networks = (2 if self.separate_critic else 1) if default_network else 0
+        batch = max(self.minibatch_size, spec.num_envs)
+        network = self.network_bytes(spec, batch) if networks else 0
+        return spec.num_envs * self.num_steps * row + networks * network

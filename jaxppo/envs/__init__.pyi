@@ -1,0 +1,2 @@
+from .families import build as build
+from .families import make as make

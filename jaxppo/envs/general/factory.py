@@ -1,0 +1,112 @@
+"""Making the user's environment, here or in a worker. A file never chooses what is imported."""
+
+import contextlib
+import importlib
+import pickle
+import shlex
+import sys
+import warnings
+from collections.abc import Callable
+
+import gymnasium
+
+from jaxppo.envs.backends import pickling
+from jaxppo.errors import JaxppoError, UsageError, blame, unknown
+from jaxppo.fields import Values
+
+# Stands for the id of an environment that was handed over in Python.
+FROM_PYTHON = "custom"
+PASS_IT_AGAIN = "the run has its own environment: in Python, pass that to jaxppo.run"
+
+
+def import_module_named_by(env: object) -> None:
+    """Import the module of an id such as `module:Id-v0`. Call this only on what the user typed."""
+    if isinstance(env, str) and (module := env.strip().rpartition(":")[0]):
+        try:
+            importlib.import_module(module)
+        except Exception as error:
+            line, traceback = blame(error)
+            raise UsageError(f"cannot import {module}: {line}") from traceback
+
+
+class Factory:
+    """Makes one environment, from its id or by the user's function.
+
+    When it is pickled it takes Gymnasium's registry along, so that a worker knows every id that
+    this process does.
+    """
+
+    def __init__(
+        self, env_id: str, kwargs: Values, function: Callable[[], gymnasium.Env] | None
+    ) -> None:
+        self.env_id, self.kwargs, self.function = env_id, kwargs, function
+        self.registered_id = _find_registered(env_id, kwargs) if function is None else ""
+
+    def __call__(self, render_mode: str | None = None) -> gymnasium.Env:
+        """Make the environment. A function chooses its own `render_mode`."""
+        if self.function is not None:
+            return self.function()
+        drawing = {"render_mode": render_mode} if render_mode else {}
+        options: Values = {"disable_env_checker": True} | self.kwargs | drawing
+        return gymnasium.make(self.registered_id, **options)
+
+    def make_here(self) -> gymnasium.Env:
+        """Make the environment in this process, and report any failure as a `UsageError`."""
+        try:
+            env = self()
+        except JaxppoError:
+            raise
+        except Exception as error:
+            line, traceback = blame(error)
+            raise UsageError(f"cannot make {self.env_id}: {line}") from traceback
+        if not all(hasattr(env, name) for name in ("observation_space", "action_space", "close")):
+            raise UsageError(f"{self.env_id} must make a gymnasium.Env with spaces, not {env!r}")
+        return env
+
+    def __getstate__(self) -> Values:
+        return vars(self) | {"registry": _pickled_registry()}
+
+    def __setstate__(self, state: Values) -> None:
+        _restore_registry(state.pop("registry"))
+        vars(self).update(state)
+
+
+def _find_registered(env_id: str, kwargs: Values) -> str:
+    if env_id == FROM_PYTHON:
+        raise UsageError(PASS_IT_AGAIN)
+    module, _, name = env_id.rpartition(":")
+    if name not in gymnasium.registry:
+        import ale_py  # noqa: F401  It registers the Atari games, and is our own dependency.
+    if module and module not in sys.modules:
+        raise UsageError(
+            f"the environment needs the module {module}, and a file may not choose what is "
+            f"imported; if you trust that module, add --env {shlex.quote(env_id)}"
+        )
+    if name not in gymnasium.registry:
+        # Our own spellings of the Atari games take no arguments.
+        games = [f"{x.name}-v5" for x in gymnasium.registry.values() if x.namespace == "ALE"]
+        raise unknown("environment", name, [*gymnasium.registry, *([] if kwargs else games)])
+    return name
+
+
+def _pickled_registry() -> list[bytes]:
+    """Pickle each entry by itself, so that one which cannot be sent spoils no other."""
+    entries = []
+    for spec in gymnasium.registry.values():
+        # A worker does not run the user's script, so it needs what an entry point names in that.
+        points = [spec.entry_point, *(x.entry_point for x in spec.additional_wrappers)]
+        names = [x.partition(":")[2] for x in points if str(x).startswith("__main__:")]  # type: ignore[union-attr]
+        with contextlib.suppress(Exception):
+            from_script = {name: getattr(sys.modules["__main__"], name) for name in names}
+            entries.append(pickling.for_worker((spec, from_script)))
+    return entries
+
+
+def _restore_registry(entries: list[bytes]) -> None:
+    # An entry's module may register it again when it is imported.
+    warnings.filterwarnings("ignore", ".*Overriding environment")
+    for entry in entries:
+        with contextlib.suppress(Exception):
+            spec, from_script = pickle.loads(entry)
+            gymnasium.registry[spec.id] = spec
+            vars(sys.modules["__main__"]).update(from_script)

@@ -1,0 +1,1 @@
+"""A trained policy, its score, and a video of it."""

@@ -1,0 +1,69 @@
+"""Writes that a kill or a full disk cannot leave half done."""
+
+import contextlib
+import json
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from jaxppo.errors import RunError
+
+# The ending of a file that is being written. No user's file is likely to have it.
+PARTIAL = ".jaxppo.partial"
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report any failure to write `path` in one line."""
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def write_atomically(path: Path, data: bytes | memoryview) -> None:
+    """Write a file under another name, and rename it only once all of it is on the disk."""
+    partial = path.with_name(path.name + PARTIAL)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # some file systems cannot sync a directory
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def set_aside(path: Path) -> None:
+    """Rename a damaged file so that we pass over it, since its owner may still mend it."""
+    with writing(path):
+        path.rename(unused_name_for_damaged(path))
+
+
+def unused_name_for_damaged(path: Path) -> Path:
+    """Return the name under which to keep a damaged file: `NAME.damaged`, if that is free."""
+    while (path := path.with_name(f"{path.name}.damaged")).exists():
+        pass
+    return path
+
+
+def strict_json(data: object, indent: int | None = None) -> bytes:
+    """Encode data as a line or a page of JSON, with null for the numbers that JSON lacks."""
+
+    def finite(part: object) -> object:
+        if isinstance(part, dict):
+            return {name: finite(value) for name, value in part.items()}
+        if isinstance(part, list | tuple):
+            return [finite(value) for value in part]
+        return None if isinstance(part, float) and not math.isfinite(part) else part
+
+    return json.dumps(finite(data), indent=indent).encode() + b"\n"

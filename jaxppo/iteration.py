@@ -77,7 +77,10 @@ def device_program(agent: Agent, env: Env, mesh: DeviceMesh) -> Callable[..., Ou
 
 
 def _host_program(agent: Agent, env: Env, mesh: DeviceMesh) -> Callable[..., Outcome]:
-    """Return the same for a host environment, where only the update can be one compiled program."""
+    """Return a whole iteration in a host environment, where only the update is one program.
+
+    The environment's state cannot enter `jit`, so it is taken out for the update and put back.
+    """
     drive = host_driver(agent, env, mesh)
 
     def learn(state: RunState, progress: Array, rows: Row) -> Outcome:
@@ -124,7 +127,8 @@ def conclude(before: RunState, outcome: Outcome, schedule: Schedule) -> tuple[Ru
     metrics, faults = jax.device_get((outcome.metrics, outcome.faults))
     if cause := Faults(*faults).describe():
         error = NotFiniteError(f"stopped at step {step:,}: {cause}")
-        # A replay was written in place, but only at rows that the next iteration writes again.
+        # The large parts of `before`, such as a replay, were overwritten in place. Those of `after`
+        # serve as well, since they differ only in rows that the next iteration writes again.
         error.last_good_state = large_parts.with_contents_of(before, after)
         raise error
     return after, {name: x.tolist() for name, x in metrics.items()} | {"step": step}

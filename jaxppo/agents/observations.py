@@ -1,6 +1,7 @@
 """The one transform between an observation and a network's input, for any agent.
 
-Observations that differ stay different: nothing is rounded or clipped.
+Observations that differ stay different. Nothing is rounded or clipped, unless `clip_inputs` is set,
+as it is for some runs of checkpoint format 1.
 """
 
 from dataclasses import dataclass

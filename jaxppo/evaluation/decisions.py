@@ -16,7 +16,7 @@ from jaxppo.rollout.decision import push_frame, with_memory
 from jaxppo.specs import map_specs
 from jaxppo.types import Agent, Observation, PyTree
 
-# A game is waiting for a serve once this many frames in a row were among the last so many.
+# Serve once STALE_FRAMES frames in a row have each repeated one of the last REMEMBERED_FRAMES.
 STALE_FRAMES, REMEMBERED_FRAMES = 15, 64
 
 

@@ -71,7 +71,7 @@ class Checkpointer:
     def save(self, state: RunState, step: int, info: Values) -> None:
         """Write a state, and only then remove what it has made needless."""
         directory, rings = self.directory, large_parts.rings(state)
-        # A later state must be damaged, or we would have resumed from it. It may yet be mended.
+        # Resuming passed over any later checkpoint as damaged. Keep it, as it may yet be mended.
         if damaged := [x for at, x in directory.saved("step").items() if at > self.saved_step]:
             rows = [path for i in range(len(rings)) for path in self._replay(i).later_files()]
             for path in damaged + rows:

@@ -71,6 +71,7 @@ class Run:
         self._best_score = max(
             (line.get("eval_score", -math.inf) for line in self.logger.lines), default=-math.inf
         )
+        # The line that waits to be logged; with an `eval_score` of None, it waits for a validation.
         # A state is saved before its line is logged, so a stop may have come between the two.
         self._unlogged = None if last_line.get("step") == self.step else info.get("unlogged")
 
@@ -125,8 +126,8 @@ class Run:
             self._unlogged = line | self.episode_means.take()
             if validates:
                 self._unlogged["eval_score"] = None
-        # A validation plays the checkpoint. And with a checkpoint from the first iteration on, a
-        # run that has results but no checkpoint must have lost it, and is not started again.
+        # Save before validating, since the validator loads the checkpoint. Save after the first
+        # iteration too, so that results without a checkpoint can only mean that it was lost.
         if validates or step_before == 0:
             self.save()
 

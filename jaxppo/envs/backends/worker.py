@@ -23,7 +23,7 @@ from jaxppo.errors import JaxppoError, UsageError, UserTraceback, WorkerError, o
 STARTUP_SECONDS = 60.0
 # How long a worker has to close its environments: in the usual case, and after it has hung.
 CLOSING_SECONDS, HUNG_CLOSING_SECONDS = 10.0, 2.0
-# Silence is counted in waits of this length, so that time spent suspended does not count.
+# Each wait adds at most this to a worker's silence, so a suspended job cannot time out.
 WAIT_SECONDS = 0.1
 
 _PROGRAM = f"import sys, {worker_main.__name__} as w; w.main(*map(int, sys.argv[1:]))"
@@ -80,6 +80,7 @@ class ProcessWorker:
         self.has_answer, self._answer = False, None
         self._silence = -STARTUP_SECONDS
         self.connection, theirs = Pipe()
+        # Nothing is sent on the lifeline. It closes when we die, and then the worker is killed.
         their_lifeline, lifeline = Pipe(duplex=False)
         with theirs, their_lifeline:
             descriptors = theirs.fileno(), their_lifeline.fileno()
@@ -144,7 +145,8 @@ class ProcessWorker:
         _wait_then_kill(self.process, HUNG_CLOSING_SECONDS)
         code = self.process.returncode
         if code < 0:
-            return self._error(f"was killed by {signal.Signals(-code).name}")
+            names = {number.value: number.name for number in signal.Signals}
+            return self._error(f"was killed by {names.get(-code, f'signal {-code}')}")
         return self._error(f"exited with {code}")
 
     def _error(self, what: str) -> WorkerError:

@@ -114,22 +114,32 @@ class Run:
         self.episode_means.add(metrics, info_names=self.state.actors.timestep.info)
         if result.seconds is not None:
             self.clock.count(schedule.batch_size, result.seconds)
-        if self.session.callback is not None:
-            answer = self.session.callback(metrics | {"seed": run.seed})
-            self._is_called_off = isinstance(answer, bool | np.bool_) and bool(answer)
 
         is_last, interval = self.step >= run.total_steps, run.validation_interval
         validates = interval > 0 and (is_last or self.step // interval > step_before // interval)
         stride = -(-schedule.iterations // run.log_points)
-        if validates or is_last or self._is_called_off or self.state.iteration % stride == 0:
-            line = {"step": self.step, "seconds": self.clock.seconds} | metrics
-            self._unlogged = line | self.episode_means.take()
-            if validates:
-                self._unlogged["eval_score"] = None
+        if validates or is_last or self.state.iteration % stride == 0:
+            self._unlogged = self._line(metrics) | ({"eval_score": None} if validates else {})
         # Save before validating, since the validator loads the checkpoint. Save after the first
         # iteration too, so that results without a checkpoint can only mean that it was lost.
         if validates or step_before == 0:
             self.save()
+        self._call_back(metrics)
+
+    def _call_back(self, metrics: Metrics) -> None:
+        """Ask the user's callback whether to stop. The step at which it does is always logged."""
+        if self.session.callback is None:
+            return
+        answer = self.session.callback(metrics | {"seed": self.settings.run.seed})
+        self._is_called_off = isinstance(answer, bool | np.bool_) and bool(answer)
+        if self._is_called_off and self._unlogged is None:
+            self._unlogged = self._line(metrics)
+
+    def _line(self, metrics: Metrics) -> Values:
+        """Return this step's line of the log, which closes the means over episodes."""
+        return (
+            {"step": self.step, "seconds": self.clock.seconds} | metrics | self.episode_means.take()
+        )
 
     @property
     def awaits_validation(self) -> bool:

@@ -82,13 +82,12 @@ def _record_box(space: Box, kind: str, channels: str) -> Values:
         return record | {"frame_dtype": "uint8", "white": 1}
     if is_picture and space.dtype == np.uint8 and space.high.max() == 255:
         return record | {"frame_dtype": "uint8"}
-    if not np.can_cast(space.dtype, np.float32):
-        # float32 would round away the differences within a narrow range that is far from zero.
-        low, high = space.low.astype(float), space.high.astype(float)
-        with np.errstate(over="ignore", invalid="ignore"):
-            is_far = np.minimum(np.abs(low), np.abs(high)) > high - low
-        if is_far.any():
-            record["offset"] = np.where(is_far, space.low, 0).tolist()
+    # float32 would round away the differences within a narrow range that is far from zero.
+    low, high = space.low.astype(float), space.high.astype(float)
+    with np.errstate(over="ignore", invalid="ignore"):
+        is_far = np.minimum(np.abs(low), np.abs(high)) > high - low
+    if is_far.any() and space.dtype != bool:
+        record["offset"] = np.where(is_far, space.low, 0).tolist()
     return record
 
 

@@ -16,12 +16,12 @@ class DeviceAxis:
 
     @property
     def size(self) -> int:
-        """How many devices there are."""
+        """How many devices share the batch."""
         return 1 if self.name is None else lax.axis_size(self.name)
 
     @property
     def index(self) -> Array | int:
-        """Which of them this is, from 0."""
+        """Which of the devices that share the batch this is, from 0."""
         return 0 if self.name is None else lax.axis_index(self.name)
 
     def psum(self, tree: PyTree) -> PyTree:

@@ -1,4 +1,4 @@
-"""PPO's settings."""
+"""The settings that PPO has beyond those of every agent, and the checks on its batch sizes."""
 
 import dataclasses
 from dataclasses import dataclass

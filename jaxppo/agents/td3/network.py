@@ -12,7 +12,7 @@ from jaxppo.types import Observation
 
 
 class Actor(nn.Module):
-    """A deterministic policy."""
+    """TD3's deterministic policy, which gives one action for each observation."""
 
     torso: nn.Module
     hidden: nn.Module

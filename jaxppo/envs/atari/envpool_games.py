@@ -1,4 +1,4 @@
-"""Whole Atari games on envpool."""
+"""Atari games on envpool, played whole: `lives` cuts them into training episodes."""
 
 import numpy as np
 
@@ -29,11 +29,11 @@ class EnvPoolGames:
         return first_steps(frames, lives=info["lives"])
 
     def step(self, actions: np.ndarray) -> TimeStep:
-        """Take the agent's actions [N]."""
+        """Step each game with the agent's action [N], and return its raw reward and its lives."""
         frames, reward, terminated, truncated, info = self.pool.step(actions.astype(np.int32))
         game_over, lives = terminated | truncated, info["lives"]
         return TimeStep(frames, reward, terminated, truncated, reward, game_over, {"lives": lives})
 
     def close(self) -> None:
-        """End the pool's threads."""
+        """End the envpool threads that step the games."""
         self.pool.close()

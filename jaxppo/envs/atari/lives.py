@@ -29,7 +29,7 @@ class EpisodicLives:
         return step._replace(info={"life_return": self.score})
 
     def step(self, actions: np.ndarray) -> TimeStep:
-        """Take the agent's actions [N]."""
+        """Step each game with the agent's action [N], or with a serve after a lost life."""
         step = self.games.step(np.where(self.lost_life, self.serve_action, actions))
         restarted, lives = self.game_over, step.info["lives"]
         self.score = np.where(restarted, 0, self.score) + step.raw_reward
@@ -45,5 +45,5 @@ class EpisodicLives:
         )
 
     def close(self) -> None:
-        """Close the games."""
+        """Close the batch of games that this wraps."""
         self.games.close()

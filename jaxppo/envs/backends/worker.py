@@ -41,7 +41,7 @@ class Closable(Protocol):
     """What a worker holds. It may have any other methods."""
 
     def close(self) -> None:
-        """Release all that it holds."""
+        """Release the environments and whatever else the object holds."""
 
 
 class InProcessWorker:
@@ -61,7 +61,7 @@ class InProcessWorker:
         return self._answer
 
     def close(self) -> None:
-        """Close the object."""
+        """Close the object that this worker holds, and so its environments."""
         self._target.close()
 
 

@@ -22,7 +22,7 @@ from jaxppo.types import SHARED, Env, TimeStep
 
 
 class Episode(NamedTuple):
-    """One environment's lap."""
+    """The lap that one environment is driving, with what shaping remembers of it."""
 
     race: Race
     progress: shaping.Progress
@@ -31,7 +31,7 @@ class Episode(NamedTuple):
 
 
 class State(NamedTuple):
-    """The state of all environments."""
+    """The laps of all N environments, and the pool of tracks that they start on."""
 
     key: Array  # from which every generation of tracks is made
     generation: Array  # the one on which new episodes start
